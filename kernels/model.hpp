@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "runtime/checkpoint/checkpoint.hpp"
+#include "runtime/model/compute_options.hpp"
+#include "runtime/model/model_shape.hpp"
+
+namespace floret {
+
+/// One transformer block with its packed weights. It never changes once loaded.
+class Block;
+/// What a client holds: the embeddings, the final norm and the head.
+class Ends;
+
+/// A checkpoint as its family reads it. It holds no weights; it loads them on request.
+class Model {
+public:
+  /// Refuses an unknown architecture, and an option that changes the maths and that Floret lacks.
+  Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions options);
+
+  const ModelShape& shape() const;
+  /// The type that matrices are kept in.
+  DType weight_type() const;
+  /// Float32 when that was asked for or is the weights' type, and otherwise 16 bits.
+  DType cache_type() const;
+  /// The bytes of one KV page.
+  std::size_t page_bytes() const;
+  /// The memory that one loaded block takes.
+  std::size_t block_bytes() const;
+
+  std::shared_ptr<const Block> load_block(int index) const;
+  std::shared_ptr<const Ends> load_ends() const;
+};
+
+/// The instruction set that the tuned kernels use on this machine, such as "avx2".
+std::string instruction_set();
+
+}  // namespace floret

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace floret {
+
+/// Changes only when older peers could no longer understand us; added fields do not change it.
+constexpr std::uint16_t protocol_version = 1;
+
+std::string_view release_version();
+
+}  // namespace floret

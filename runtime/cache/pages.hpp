@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace floret {
+
+/// A page holds one block's keys and values for this many consecutive positions of one sequence.
+constexpr int page_tokens = 32;
+
+using PageId = std::uint32_t;
+
+/// One sequence's pages in one block: position p lies in page p / page_tokens.
+using PageTable = std::vector<PageId>;
+
+/// One sequence's share of a ragged batch: `count` new tokens, the first of them at `position`.
+struct CachedRow {
+  int position = 0;
+  int count = 0;
+  /// One for each block of the pass, each covering position + count.
+  std::vector<PageTable> tables;
+};
+
+}  // namespace floret

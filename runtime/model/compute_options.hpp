@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/base/tensor.hpp"
+
+namespace floret {
+
+/// Which form of each op runs. LibTorch's is the reference; only the tuned one is bit-exact.
+enum class Kernels { tuned, libtorch };
+
+struct ComputeOptions {
+  std::optional<DType> weights;  ///< Absent keeps the checkpoint's type.
+  Kernels kernels = Kernels::tuned;
+  int threads = 1;
+};
+
+}  // namespace floret

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/model/model_shape.hpp"
+
+namespace floret {
+
+/// The BPE pipeline that a tokenizer.json describes. Safe to use from several threads.
+class Tokenizer {
+public:
+  /// `source` names the file in errors. A step that Floret does not have is refused by name.
+  Tokenizer(std::string_view json, std::string_view source);
+
+  /// With what the post-processor adds. Refuses text that is not UTF-8, naming the offset.
+  std::vector<TokenId> encode(std::string_view text) const;
+  /// Always valid UTF-8. Special tokens, and ids that the file lacks, give no text.
+  std::string decode(std::span<const TokenId> ids) const;
+  std::optional<TokenId> find(std::string_view token) const;
+
+private:
+  struct Pipeline;
+  std::shared_ptr<const Pipeline> pipeline_;
+};
+
+}  // namespace floret
