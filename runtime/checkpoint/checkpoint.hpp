@@ -36,6 +36,7 @@ public:
   /// Every id that config.json or generation_config.json says ends a text.
   std::vector<TokenId> end_tokens() const;
 
+  /// Refuses a tensor that is there, but of a type that Floret does not compute with.
   std::optional<Entry> find(const std::string& name) const;
   /// Downloads what is missing of these tensors, in as few requests as it can.
   void prefetch(std::span<const std::string> names) const;

@@ -1,0 +1,53 @@
+#include "runtime/checkpoint/repository.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/units.hpp"
+#include "runtime/checkpoint/folder_repository.hpp"
+
+namespace floret {
+namespace {
+
+constexpr std::uint64_t max_small_file = 256U << 20U;
+
+}  // namespace
+
+bool stays_inside(std::string_view file) {
+  const std::filesystem::path path(file);
+  return !file.empty() && file.find('\0') == std::string_view::npos && path.is_relative() &&
+         std::ranges::none_of(path, [](const auto& part) { return part == ".."; });
+}
+
+std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop_token) {
+  std::error_code counts_as_absent;
+  if (std::filesystem::is_directory(model, counts_as_absent)) return open_folder(model);
+  if (model.ends_with(".gguf")) {
+    refuse("{} is a GGUF file, which Floret does not read; use the model's safetensors release",
+           model);
+  }
+  if (std::filesystem::is_regular_file(model, counts_as_absent)) {
+    refuse("{} is a file; name the folder that holds config.json and the weights", model);
+  }
+  refuse("there is no folder '{}'", model);
+}
+
+std::optional<std::string> Repository::read(const std::string& file) {
+  const auto bytes = size(file);
+  if (!bytes) return std::nullopt;
+  if (*bytes > max_small_file) {
+    refuse("{} is larger than {}", describe(file), format_size(max_small_file));
+  }
+  std::string content = read_part({file, {0, *bytes}});
+  if (content.starts_with("version https://git-lfs")) {
+    refuse("{} is a git-lfs pointer, not the file itself; run 'git lfs pull'", describe(file));
+  }
+  return content;
+}
+
+std::string Repository::read_part(const FileRange& part) {
+  fetch({&part, 1});
+  return read_range(local_path(part.file), part.range);
+}
+
+}  // namespace floret
