@@ -1,10 +1,12 @@
 #include "runtime/checkpoint/repository.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/units.hpp"
 #include "runtime/checkpoint/folder_repository.hpp"
+#include "runtime/hub/hub_repository.hpp"
 
 namespace floret {
 namespace {
@@ -19,7 +21,7 @@ bool stays_inside(std::string_view file) {
          std::ranges::none_of(path, [](const auto& part) { return part == ".."; });
 }
 
-std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop_token) {
+std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop_token stop) {
   std::error_code counts_as_absent;
   if (std::filesystem::is_directory(model, counts_as_absent)) return open_folder(model);
   if (model.ends_with(".gguf")) {
@@ -29,7 +31,9 @@ std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop
   if (std::filesystem::is_regular_file(model, counts_as_absent)) {
     refuse("{} is a file; name the folder that holds config.json and the weights", model);
   }
-  refuse("there is no folder '{}'", model);
+  const auto id = HubId::parse(model);
+  if (!id) refuse("there is no folder '{}', nor is that a Hub id like org/name[@revision]", model);
+  return open_on_hub(*id, HubSettings::from_environment(), std::move(stop));
 }
 
 std::optional<std::string> Repository::read(const std::string& file) {

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <stop_token>
+#include <string>
+
+#include "runtime/hub/partial_file.hpp"
+#include "runtime/hub/remote_model.hpp"
+
+namespace floret {
+
+/// Bytes that a local copy lacks.
+struct Shortfall {
+  PartialFile copy;
+  FileRange part;
+};
+
+/// Downloads them over a few connections, leaving to other processes what they are already at.
+void download(RemoteModel& remote, std::span<const Shortfall> shortfalls, const std::string& name,
+              std::stop_token stop);
+
+/// The same for a server that ignores ranges: each shortfall is a whole file, in one request.
+void download_whole(RemoteModel& remote, std::span<const Shortfall> shortfalls,
+                    const std::string& name, std::stop_token stop);
+
+}  // namespace floret

@@ -1,0 +1,43 @@
+#include "runtime/hub/waiting.hpp"
+
+#include <cerrno>
+#include <condition_variable>
+#include <mutex>
+
+#include <fcntl.h>
+
+#include "runtime/base/error.hpp"
+
+namespace floret {
+
+void check_not_stopped(std::stop_token stop) {
+  if (stop.stop_requested()) fail(Fault::gone, "the download was stopped");
+}
+
+void pause_for(Duration duration, std::stop_token stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
+  check_not_stopped(stop);
+}
+
+Descriptor take_turn(const std::filesystem::path& path, ByteRange range, Duration patience,
+                     std::stop_token stop) {
+  std::error_code shows_as_no_turn;
+  std::filesystem::create_directories(path.parent_path(), shows_as_no_turn);
+  Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  struct flock request{};
+  request.l_type = F_WRLCK;
+  request.l_whence = SEEK_SET;
+  request.l_start = static_cast<off_t>(range.begin);
+  request.l_len = static_cast<off_t>(range.size());
+  // The blocking form of this call could not be stopped.
+  const Time deadline = Clock::now() + patience;
+  while (file && ::fcntl(file.get(), F_OFD_SETLK, &request) != 0 && errno == EAGAIN &&
+         Clock::now() < deadline) {
+    pause_for(std::chrono::milliseconds(20), stop);
+  }
+  return file;
+}
+
+}  // namespace floret
