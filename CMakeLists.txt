@@ -15,5 +15,6 @@ function(floret_layer name)
   target_link_libraries(floret_${name} ${ARGN})
 endfunction()
 
+add_subdirectory(schemas)
 add_subdirectory(runtime)
 add_subdirectory(tests EXCLUDE_FROM_ALL)

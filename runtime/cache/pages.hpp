@@ -13,6 +13,15 @@ using PageId = std::uint32_t;
 /// One sequence's pages in one block: position p lies in page p / page_tokens.
 using PageTable = std::vector<PageId>;
 
+constexpr int pages_for(int tokens) { return (tokens + page_tokens - 1) / page_tokens; }
+
+/// What a step adds to one of a session's rows. A position below the row's length rewinds it.
+struct StepRow {
+  int row = 0;
+  int position = 0;
+  int count = 0;
+};
+
 /// One sequence's share of a ragged batch: `count` new tokens, the first of them at `position`.
 struct CachedRow {
   int position = 0;

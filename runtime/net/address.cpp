@@ -1,0 +1,78 @@
+#include "runtime/net/address.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cstring>
+
+#include <netdb.h>
+
+#include "runtime/base/error.hpp"
+
+namespace floret {
+namespace {
+
+bool is_host(std::string_view host, std::string_view punctuation) {
+  return !host.empty() && host.size() <= 253 && std::ranges::all_of(host, [&](unsigned char c) {
+    return std::isalnum(c) || punctuation.find(static_cast<char>(c)) != std::string_view::npos;
+  });
+}
+
+}  // namespace
+
+Address Address::parse(std::string_view text) {
+  if (const std::size_t colon = text.rfind(':'); colon != std::string_view::npos) {
+    std::string_view host = text.substr(0, colon);
+    const bool bracketed = host.starts_with('[') && host.ends_with(']');
+    if (bracketed) host = host.substr(1, host.size() - 2);
+    std::uint16_t port = 0;
+    const auto [rest, error] = std::from_chars(text.begin() + colon + 1, text.end(), port);
+    if (error == std::errc{} && rest == text.end() && is_host(host, bracketed ? ":.%" : ".-_")) {
+      return {std::string(host), port};
+    }
+  }
+  refuse("'{}' is not an address such as host:7470, 192.0.2.1:7470 or [::1]:7470",
+         text.substr(0, 60));
+}
+
+bool Address::is_loopback() const {
+  return host.starts_with("127.") || host == "::1" || host == "localhost";
+}
+
+std::string to_string(const Address& address) {
+  if (address.host.find(':') == std::string::npos) {
+    return fmt::format("{}:{}", address.host, address.port);
+  }
+  return fmt::format("[{}]:{}", address.host, address.port);
+}
+
+Address SocketAddress::numeric() const {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (getnameinfo(get(), length, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    return {};
+  }
+  return {host.data(), static_cast<std::uint16_t>(std::stoi(port.data()))};
+}
+
+std::vector<SocketAddress> resolve(const Address& address) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_DGRAM;
+  addrinfo* found = nullptr;
+  if (getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &hints, &found)) {
+    return {};
+  }
+  std::vector<SocketAddress> results;
+  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
+    SocketAddress& result = results.emplace_back();
+    std::memcpy(result.get(), entry->ai_addr, entry->ai_addrlen);
+    result.length = entry->ai_addrlen;
+  }
+  freeaddrinfo(found);
+  std::ranges::stable_sort(results, {}, [](const auto& r) { return r.family() != AF_INET; });
+  return results;
+}
+
+}  // namespace floret

@@ -1,0 +1,126 @@
+#include "runtime/transport/link.hpp"
+
+#include <cstring>
+
+#include "runtime/wire/credential.hpp"
+
+namespace floret {
+namespace {
+
+constexpr Duration longest_silence = std::chrono::seconds(3);
+constexpr Duration longest_disuse = std::chrono::seconds(30);
+constexpr int packets_per_turn = 16;
+constexpr int handshake_failures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
+                                   ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
+                                   ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+
+std::string describe_event(const Packet& report) {
+  std::uint16_t event = 0;
+  std::memcpy(&event, report.front().data(), sizeof event);
+  if (event & handshake_failures) return "it is another node now, or has another swarm key";
+  return event == ZMQ_EVENT_CLOSED ? "nothing accepts connections there" : "the connection closed";
+}
+
+}  // namespace
+
+Link::Link(zmq::context_t& context, const Endpoint& node, const SwarmKey& swarm,
+           const Identity& self, Time now)
+    : heard_(now), used_(now) {
+  // ZeroMQ would resolve a name on its one I/O thread, and only in one family.
+  const auto targets = resolve(node.address);
+  if (targets.empty()) fail(Fault::gone, "its host name does not resolve");
+  const auto node_key = curve_key_of(node.id);
+  if (!node_key) fail(Fault::gone, "its id is not a key");
+  const Address target = targets.front().numeric();
+  const CurveKeys member = swarm.member_keys();
+
+  socket_ = make_socket(context, zmq::socket_type::dealer, target);
+  socket_.set(zmq::sockopt::routing_id, make_credential(self, node.id));
+  socket_.set(zmq::sockopt::reconnect_ivl, -1);
+  set_key(socket_, ZMQ_CURVE_SERVERKEY, *node_key);
+  set_key(socket_, ZMQ_CURVE_PUBLICKEY, member.public_key);
+  set_key(socket_, ZMQ_CURVE_SECRETKEY, member.secret_key);
+
+  const std::string reports = fmt::format("inproc://link-{}", random_id());
+  monitor_ = zmq::socket_t(context, zmq::socket_type::pair);
+  if (zmq_socket_monitor(socket_.handle(), reports.c_str(),
+                         ZMQ_EVENT_CLOSED | ZMQ_EVENT_DISCONNECTED | handshake_failures) != 0) {
+    throw zmq::error_t();
+  }
+  monitor_.connect(reports);
+  socket_.connect(tcp_endpoint(target));
+  ping(now);
+}
+
+Link::~Link() {
+  // A report with nobody to read it would block ZeroMQ's I/O thread.
+  zmq_socket_monitor(socket_.handle(), nullptr, 0);
+  const int no_linger = 0;
+  if (!is_up()) zmq_setsockopt(socket_.handle(), ZMQ_LINGER, &no_linger, sizeof no_linger);
+}
+
+void Link::send(Parcel parcel, Time now) {
+  used_ = now;
+  if (!outbox_.push(std::move(parcel))) loss_ = "it has stopped reading";
+  flush(outbox_, socket_);
+}
+
+std::vector<Message> Link::service(Time now) {
+  if (now - pinged_ >= heartbeat_period) ping(now);
+  flush(outbox_, socket_);
+  std::vector<Message> messages;
+  try {
+    receive(messages, now);
+  } catch (const Malformed& error) {
+    loss_ = fmt::format("it sent garbage: {}", error.what());
+  }
+  // A node's last words come before the news of its death.
+  if (!loss_ && !has_input()) check_connection(now);
+  return messages;
+}
+
+void Link::receive(std::vector<Message>& messages, Time now) {
+  for (int i = 0; i < packets_per_turn; ++i) {
+    auto packet = receive_packet(socket_);
+    if (!packet) return;
+    heard_ = now;
+    auto message = assembler_.add(std::move(*packet));
+    if (message && message->as<Pong>()) {
+      note_pong(message->id, now);
+    } else if (message) {
+      messages.push_back(std::move(*message));
+    }
+  }
+}
+
+void Link::ping(Time now) {
+  pinged_ = now;
+  outbox_.push(Parcel({++pings_, Ping{}}));
+  flush(outbox_, socket_);
+}
+
+void Link::note_pong(RequestId id, Time now) {
+  if (round_trip_ && id != pings_) return;
+  const Duration sample = now - pinged_;
+  // The first ping waited for the handshake, so a second one follows at once.
+  if (!round_trip_) ping(now);
+  // Queues only ever add to a round trip, so a faster sample is believed at once.
+  round_trip_ = std::min(sample, (round_trip_.value_or(sample) * 7 + sample) / 8);
+}
+
+void Link::check_connection(Time now) {
+  if (const auto report = receive_packet(monitor_)) {
+    loss_ = describe_event(*report);
+  } else if (now - heard_ > longest_silence) {
+    loss_ = fmt::format("it has not answered for {}", format_duration(longest_silence));
+  }
+}
+
+bool Link::is_idle(Time now) const { return now - used_ > longest_disuse && !is_blocked(); }
+
+void Link::watch(std::vector<pollfd>& descriptors) {
+  descriptors.push_back({socket_.get(zmq::sockopt::fd), POLLIN});
+  descriptors.push_back({monitor_.get(zmq::sockopt::fd), POLLIN});
+}
+
+}  // namespace floret

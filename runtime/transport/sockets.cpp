@@ -1,0 +1,60 @@
+#include "runtime/transport/sockets.hpp"
+
+namespace floret {
+namespace {
+
+constexpr int packets_in_flight = 16;
+constexpr std::int64_t max_frame_bytes = 1 << 20;
+constexpr std::size_t max_frames = 32;
+
+}  // namespace
+
+zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type, const Address& address) {
+  zmq::socket_t socket(context, type);
+  socket.set(zmq::sockopt::ipv6, address.host.find(':') != std::string::npos);
+  socket.set(zmq::sockopt::sndhwm, packets_in_flight);
+  socket.set(zmq::sockopt::rcvhwm, packets_in_flight);
+  socket.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
+  socket.set(zmq::sockopt::linger, 200);  // Long enough for last words to leave.
+  return socket;
+}
+
+void set_key(zmq::socket_t& socket, int option, const Key& key) {
+  if (zmq_setsockopt(socket.handle(), option, key.data(), key.size()) != 0) throw zmq::error_t();
+}
+
+std::string tcp_endpoint(const Address& address) { return "tcp://" + to_string(address); }
+
+bool has_input(zmq::socket_t& socket) { return socket.get(zmq::sockopt::events) & ZMQ_POLLIN; }
+
+std::optional<Packet> receive_packet(zmq::socket_t& socket) {
+  Packet packet;
+  zmq::message_t frame;
+  do {
+    if (!socket.recv(frame, zmq::recv_flags::dontwait)) return std::nullopt;
+    if (packet.size() < max_frames) packet.push_back(frame.to_string());
+  } while (frame.more());
+  return packet;
+}
+
+Flush flush(Outbox& outbox, zmq::socket_t& socket, const std::string& routing_id) {
+  constexpr auto last = zmq::send_flags::dontwait;
+  constexpr auto more = last | zmq::send_flags::sndmore;
+  try {
+    for (; !outbox.empty(); outbox.pop()) {
+      // Only a message's first frame can be turned away.
+      if (!routing_id.empty() && !socket.send(zmq::buffer(routing_id), more)) return Flush::blocked;
+      const Packet& packet = outbox.front();
+      for (const std::string& frame : packet) {
+        if (!socket.send(zmq::buffer(frame), &frame == &packet.back() ? last : more)) {
+          return Flush::blocked;
+        }
+      }
+    }
+  } catch (const zmq::error_t&) {
+    return Flush::unreachable;
+  }
+  return Flush::done;
+}
+
+}  // namespace floret

@@ -1,0 +1,210 @@
+#include "runtime/transport/transport.hpp"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "runtime/base/log.hpp"
+#include "runtime/net/wakeup.hpp"
+#include "runtime/transport/link.hpp"
+#include "runtime/transport/listener.hpp"
+
+namespace floret {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_links = 1024;
+constexpr auto tick_period = 250ms;
+// A ROUTER cannot say when one particular peer can take more.
+constexpr auto blocked_retry = 1ms;
+constexpr Duration stall = 1500ms;
+
+/// Shared with the permits, which may outlive the transport.
+struct Admission {
+  std::atomic<int> room = 0;
+  Wakeup wakeup;
+};
+
+Permit take_permit(const std::shared_ptr<Admission>& admission) {
+  --admission->room;
+  return {admission.get(), [admission](void*) {
+            if (admission->room++ == 0) admission->wakeup.ring();
+          }};
+}
+
+}  // namespace
+
+// Sockets are used only under the mutex, and the thread waits on their descriptors without it.
+// So a sender writes to its socket directly, which saves a hand-over on every leg of a token.
+class Transport::Loop {
+public:
+  Loop(const SwarmKey& swarm, const Identity& self) : swarm_(swarm), self_(self) {
+    context_.set(zmq::ctxopt::max_sockets, 4 * max_links);
+  }
+
+  std::uint16_t listen(const Address& address, int permits) {
+    admission_->room = permits;
+    return listener_.emplace(context_, address, swarm_, self_).port();
+  }
+
+  void start(Events events) {
+    events_ = std::move(events);
+    thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+  }
+
+  void stop() { thread_ = {}; }
+
+  bool send(const Endpoint& node, Parcel parcel, bool only_if_up) {
+    std::unique_lock lock(mutex_);
+    Link* link = find_or_dial(node, lock);
+    if (link == nullptr || (only_if_up && !link->is_up())) return false;
+    link->send(std::move(parcel), Clock::now());
+    if (link->loss() || link->is_blocked() || link->has_input()) admission_->wakeup.ring();
+    return true;
+  }
+
+  void reply(ConnectionId connection, Parcel parcel) {
+    const std::lock_guard lock(mutex_);
+    if (!listener_) return;
+    listener_->reply(connection, std::move(parcel), Clock::now());
+    if (listener_->is_blocked() || listener_->has_input()) admission_->wakeup.ring();
+  }
+
+  std::optional<Duration> round_trip(const Endpoint& node) {
+    const std::lock_guard lock(mutex_);
+    const auto link = links_.find(node);
+    return link == links_.end() ? std::nullopt : link->second->round_trip();
+  }
+
+private:
+  /// What one look at the sockets found.
+  struct Turn {
+    std::vector<Listener::Request> requests;
+    std::vector<std::pair<Endpoint, Message>> replies;
+    std::map<Endpoint, std::string> losses;
+    std::vector<pollfd> descriptors;
+    std::chrono::milliseconds patience = tick_period;
+
+    void note(bool blocked, bool unread) {
+      if (blocked) patience = std::min(patience, blocked_retry);
+      if (unread) patience = 0ms;
+    }
+  };
+
+  Link* find_or_dial(const Endpoint& node, std::unique_lock<std::mutex>& lock) {
+    if (const auto known = links_.find(node); known != links_.end()) return known->second.get();
+    std::unique_ptr<Link> link;
+    std::string failure = "this process has too many connections";
+    if (links_.size() < max_links) {
+      lock.unlock();  // Resolving a name can be slow.
+      try {
+        link = std::make_unique<Link>(context_, node, swarm_, self_, Clock::now());
+      } catch (const std::exception& error) {
+        failure = error.what();
+      }
+      lock.lock();
+    }
+    admission_->wakeup.ring();
+    if (link) return links_.try_emplace(node, std::move(link)).first->second.get();
+    failed_dials_[node] = failure;
+    return nullptr;
+  }
+
+  void run(const std::stop_token& stop) {
+    const std::stop_callback wake(stop, [this] { admission_->wakeup.ring(); });
+    while (!stop.stop_requested()) {
+      try {
+        Turn turn = look(Clock::now());
+        deliver(turn);
+        ::poll(turn.descriptors.data(), turn.descriptors.size(),
+               static_cast<int>(turn.patience.count()));
+        if (turn.descriptors.front().revents != 0) admission_->wakeup.clear();
+      } catch (const std::exception& error) {
+        log::warn("transport: {}", error.what());
+      }
+    }
+  }
+
+  Turn look(Time now) {
+    const std::lock_guard lock(mutex_);
+    Turn turn{.losses = std::exchange(failed_dials_, {})};
+    turn.descriptors.push_back({admission_->wakeup.descriptor(), POLLIN});
+    if (listener_) {
+      const auto room = static_cast<std::size_t>(admission_->room.load());
+      turn.requests = listener_->service(room, now);
+      turn.note(listener_->is_blocked(), listener_->has_input() && room > 0);
+      listener_->watch(turn.descriptors);
+    }
+    const bool stalled = now - std::exchange(looked_, now) > stall;
+    std::erase_if(links_, [&](const auto& entry) {
+      const auto& [node, link] = entry;
+      if (stalled) link->excuse_silence(now);
+      for (Message& message : link->service(now)) turn.replies.emplace_back(node, std::move(message));
+      if (const auto& loss = link->loss()) turn.losses[node] = *loss;
+      if (link->loss() || link->is_idle(now)) return true;
+      turn.note(link->is_blocked(), link->has_input());
+      link->watch(turn.descriptors);
+      return false;
+    });
+    return turn;
+  }
+
+  void deliver(Turn& turn) {
+    for (auto& [caller, message] : turn.requests) {
+      events_.on_request(caller, std::move(message), take_permit(admission_));
+    }
+    for (auto& [node, message] : turn.replies) {
+      if (events_.on_reply) events_.on_reply(node, std::move(message));
+    }
+    for (const auto& [node, cause] : turn.losses) {
+      if (events_.on_loss) events_.on_loss(node, cause);
+    }
+    if (events_.on_tick && looked_ - ticked_ >= tick_period) events_.on_tick(ticked_ = looked_);
+  }
+
+  SwarmKey swarm_;
+  Identity self_;
+  Events events_;
+  std::shared_ptr<Admission> admission_ = std::make_shared<Admission>();
+  zmq::context_t context_;
+  std::mutex mutex_;
+  std::optional<Listener> listener_;
+  std::map<Endpoint, std::unique_ptr<Link>> links_;
+  std::map<Endpoint, std::string> failed_dials_;
+  Time looked_ = Clock::now();
+  Time ticked_;
+  std::jthread thread_;
+};
+
+Transport::Transport(const SwarmKey& swarm, const Identity& self)
+    : loop_(std::make_unique<Loop>(swarm, self)) {}
+
+Transport::~Transport() = default;
+
+std::uint16_t Transport::listen(const Address& address, int permits) {
+  return loop_->listen(address, permits);
+}
+
+void Transport::start(Events events) { loop_->start(std::move(events)); }
+
+void Transport::stop() { loop_->stop(); }
+
+void Transport::send(const Endpoint& node, Parcel parcel) {
+  loop_->send(node, std::move(parcel), /*only_if_up=*/false);
+}
+
+bool Transport::send_if_linked(const Endpoint& node, Parcel parcel) {
+  return loop_->send(node, std::move(parcel), /*only_if_up=*/true);
+}
+
+void Transport::reply(ConnectionId connection, Parcel parcel) {
+  loop_->reply(connection, std::move(parcel));
+}
+
+std::optional<Duration> Transport::round_trip(const Endpoint& node) const {
+  return loop_->round_trip(node);
+}
+
+}  // namespace floret

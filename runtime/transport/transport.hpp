@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "runtime/transport/caller.hpp"
+#include "runtime/wire/chunking.hpp"
+
+namespace floret {
+
+/// While one is held, a request is being worked on. When all are, the node reads no more of them.
+using Permit = std::shared_ptr<void>;
+
+/// Encrypted messages between members. Any thread may send; nothing waits for the network.
+class Transport {
+public:
+  /// Called on the transport's thread, which also keeps heartbeats: they must not block.
+  struct Events {
+    std::function<void(const Caller&, Message, Permit)> on_request;
+    std::function<void(const Endpoint&, Message)> on_reply;
+    /// Whatever was in flight to or from that node is lost.
+    std::function<void(const Endpoint&, const std::string& cause)> on_loss;
+    /// A few times a second.
+    std::function<void(Time)> on_tick;
+  };
+
+  Transport(const SwarmKey& swarm, const Identity& self);
+  ~Transport();
+
+  /// Before start(). Returns the port; Fault::busy when it is in use.
+  std::uint16_t listen(const Address& address, int permits);
+  void start(Events events);
+  /// No event comes after this has returned.
+  void stop();
+
+  /// Connects first if need be.
+  void send(const Endpoint& node, Parcel parcel);
+  /// Sends only over a connection that is known to work, and otherwise starts making one.
+  bool send_if_linked(const Endpoint& node, Parcel parcel);
+  void reply(ConnectionId connection, Parcel parcel);
+  std::optional<Duration> round_trip(const Endpoint& node) const;
+
+private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace floret

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/wire/envelope.hpp"
+
+// Between messages and the packets that one connection carries.
+namespace floret {
+
+/// Tensors of more bytes than this travel in chunks of this size.
+constexpr std::size_t chunk_bytes = 128U << 10U;
+constexpr std::size_t max_message_bytes = 512U << 20U;
+
+/// The frames of one ZeroMQ message.
+using Packet = std::vector<std::string>;
+
+/// A message encoded for sending: its envelope, then each tensor's bytes.
+struct Parcel {
+  /// Refuses a message of more than max_message_bytes.
+  explicit Parcel(const Message& message);
+
+  Packet frames;
+  std::size_t size = 0;
+  bool chunked = false;
+};
+
+/// What one connection has yet to send. Small parcels pass between a large one's chunks.
+class Outbox {
+public:
+  /// False, and the parcel is dropped, when the peer has stopped reading.
+  bool push(Parcel parcel);
+  bool empty() const { return ready_.empty() && large_.empty(); }
+  /// The packet to send next, which stays until it is popped.
+  const Packet& front();
+  void pop();
+
+private:
+  Packet next_piece();
+
+  std::deque<Packet> ready_;
+  std::deque<Packet> large_;
+  std::size_t frame_ = 0;  // How far the first large parcel has been cut.
+  std::size_t offset_ = 0;
+  std::size_t queued_bytes_ = 0;
+};
+
+/// A message that cannot be accepted, and the request to answer if it named one.
+class Malformed : public Error {
+public:
+  Malformed(const Error& cause, RequestId request) : Error(cause), request_(request) {}
+
+  RequestId request() const { return request_; }
+
+private:
+  RequestId request_;
+};
+
+/// Puts one connection's packets together again.
+class Assembler {
+public:
+  /// The message that this packet completes. Throws Malformed, and can carry on afterwards.
+  std::optional<Message> add(Packet packet);
+  bool in_progress() const { return partial_.has_value(); }
+
+private:
+  struct Partial {
+    Envelope envelope;
+    std::vector<std::string> frames;
+  };
+
+  std::optional<Message> accept(Packet& packet);
+  std::optional<Message> add_chunk(const std::string& bytes);
+
+  std::optional<Partial> partial_;
+};
+
+}  // namespace floret

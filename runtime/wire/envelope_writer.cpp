@@ -1,0 +1,109 @@
+#include "runtime/base/version.hpp"
+#include "runtime/wire/envelope.hpp"
+#include "runtime/wire/fields.hpp"
+
+namespace floret {
+namespace {
+
+using namespace fields;
+
+std::uint32_t in_milliseconds(Duration duration) {
+  const auto count = std::chrono::duration_cast<std::chrono::milliseconds>(duration).count();
+  return static_cast<std::uint32_t>(std::clamp<std::int64_t>(count, 0, UINT32_MAX));
+}
+
+auto write(Builder& out, const TensorHeader& tensor) {
+  return fb::CreateTensorHeaderDirect(out, static_cast<fb::DType>(tensor.dtype), &tensor.shape);
+}
+
+auto write(Builder& out, const Hop& hop) {
+  const auto address = out.CreateString(to_string(hop.node.address));
+  return fb::CreateHop(out, address, write_key(out, hop.node.id), hop.session);
+}
+
+template <class Item>
+auto write_all(Builder& out, const std::vector<Item>& items) {
+  std::vector<decltype(write(out, items.front()))> offsets;
+  offsets.reserve(items.size());
+  for (const Item& item : items) offsets.push_back(write(out, item));
+  return out.CreateVector(offsets);
+}
+
+auto write(Builder& out, const Failure& failure) {
+  return fb::CreateFailureDirect(out, static_cast<fb::Fault>(failure.fault),
+                                 failure.message.c_str());
+}
+
+auto write(Builder& out, const NodeInfo& info) {
+  const auto record = write_record(out, info.record);
+  return fb::CreateNodeInfo(out, record, in_milliseconds(info.record_lasts),
+                            write(out, info.hidden), info.max_batch_size, info.cache_size,
+                            info.cache_free, info.page_bytes, info.sessions);
+}
+
+auto write(Builder& out, const Forward& pass) {
+  const fb::BlockRange blocks(pass.blocks.begin, pass.blocks.end);
+  return fb::CreateForwardDirect(out, pass.model.c_str(), &blocks, &pass.lengths);
+}
+
+auto write(Builder& out, const Backward& pass) {
+  const fb::BlockRange blocks(pass.blocks.begin, pass.blocks.end);
+  return fb::CreateBackwardDirect(out, pass.model.c_str(), &blocks, &pass.lengths);
+}
+
+auto write(Builder& out, const Open& open) {
+  const fb::BlockRange blocks(open.blocks.begin, open.blocks.end);
+  const auto model = out.CreateString(open.model);
+  return fb::CreateOpen(out, open.session, model, &blocks, open.rows, open.reserve,
+                        in_milliseconds(open.wait), write_key(out, open.salt));
+}
+
+auto write(Builder& out, const Step& step) {
+  std::vector<fb::StepRow> plain_rows;
+  plain_rows.reserve(step.rows.size());
+  for (const StepRow& row : step.rows) plain_rows.emplace_back(row.row, row.position, row.count);
+  const auto owner = write_key(out, step.owner);
+  const auto rows = out.CreateVectorOfStructs(plain_rows);
+  const auto reorder = out.CreateVector(step.reorder);
+  return fb::CreateStep(out, owner, step.session, step.epoch, step.sequence, rows, reorder,
+                        step.reorder_number, write_all(out, step.onward));
+}
+
+auto write(Builder& out, const StepDone& done) {
+  return fb::CreateStepDone(out, done.session, done.epoch, done.sequence, done.handed_on,
+                            done.leaving);
+}
+
+auto write(Builder& out, const SessionEnded& ended) {
+  return fb::CreateSessionEnded(out, ended.session, write(out, ended.cause));
+}
+
+auto write(Builder& out, const KeepAlive& alive) {
+  return fb::CreateKeepAliveDirect(out, &alive.sessions);
+}
+
+auto write(Builder& out, const Cancel& cancel) { return fb::CreateCancel(out, cancel.request); }
+auto write(Builder& out, const Close& close) { return fb::CreateClose(out, close.session); }
+auto write(Builder& out, const Result&) { return fb::CreateResult(out); }
+auto write(Builder& out, const InfoRequest&) { return fb::CreateInfoRequest(out); }
+auto write(Builder& out, const Chunk&) { return fb::CreateChunk(out); }
+auto write(Builder& out, const Ping&) { return fb::CreatePing(out); }
+auto write(Builder& out, const Pong&) { return fb::CreatePong(out); }
+
+template <class Table>
+std::pair<fb::Body, flatbuffers::Offset<void>> tagged(flatbuffers::Offset<Table> table) {
+  return {fb::BodyTraits<Table>::enum_value, table.Union()};
+}
+
+}  // namespace
+
+std::string encode_envelope(const Envelope& envelope) {
+  Builder out;
+  const auto [tag, body] =
+      std::visit([&](const auto& content) { return tagged(write(out, content)); }, envelope.body);
+  const auto root = fb::CreateEnvelope(out, protocol_version, envelope.id, tag, body,
+                                       write_all(out, envelope.tensors), envelope.chunked);
+  return finish(out, root, fb::EnvelopeIdentifier());
+}
+
+}  // namespace floret

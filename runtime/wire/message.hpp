@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/tensor.hpp"
+#include "runtime/base/units.hpp"
+#include "runtime/cache/pages.hpp"
+#include "runtime/wire/record.hpp"
+
+// Messages as checked, typed values. schemas/wire.fbs explains each field.
+namespace floret {
+
+using RequestId = std::uint64_t;
+using SessionId = std::uint64_t;
+
+struct TensorHeader {
+  DType dtype = DType::f32;
+  Shape shape;
+};
+
+struct Failure {
+  Fault fault = Fault::internal;
+  std::string message;
+
+  static Failure of(const std::exception& cause) { return {as_error(cause).fault(), cause.what()}; }
+};
+
+struct Result {};
+
+struct InfoRequest {};
+
+struct NodeInfo {
+  NodeRecord record;
+  Duration record_lasts{};
+  TensorHeader hidden;
+  int max_batch_size = 0;
+  std::uint64_t cache_size = 0;
+  std::uint64_t cache_free = 0;
+  std::uint64_t page_bytes = 0;
+  int sessions = 0;
+};
+
+struct Forward {
+  std::string model;
+  BlockRange blocks;
+  std::vector<int> lengths;
+};
+
+struct Backward : Forward {};
+
+struct Cancel {
+  RequestId request = 0;
+};
+
+struct Open {
+  SessionId session = 0;
+  std::string model;
+  BlockRange blocks;
+  int rows = 1;
+  int reserve = 0;
+  Duration wait{};
+  Key salt{};
+};
+
+struct Hop {
+  Endpoint node;
+  SessionId session = 0;
+};
+
+struct Step {
+  PeerId owner{};
+  SessionId session = 0;
+  std::uint64_t epoch = 0;
+  std::uint32_t sequence = 0;
+  std::vector<StepRow> rows;
+  std::vector<int> reorder;
+  std::uint64_t reorder_number = 0;
+  std::vector<Hop> onward;
+};
+
+struct StepDone {
+  SessionId session = 0;
+  std::uint64_t epoch = 0;
+  std::uint32_t sequence = 0;
+  bool handed_on = false;
+  bool leaving = false;
+};
+
+struct KeepAlive {
+  std::vector<SessionId> sessions;
+};
+
+struct Close {
+  SessionId session = 0;
+};
+
+struct SessionEnded {
+  SessionId session = 0;
+  Failure cause;
+};
+
+struct Chunk {};
+struct Ping {};
+struct Pong {};
+
+using Body = std::variant<Failure, Result, InfoRequest, NodeInfo, Forward, Backward, Cancel, Open,
+                          Step, StepDone, KeepAlive, Close, SessionEnded, Chunk, Ping, Pong>;
+
+struct Message {
+  RequestId id = 0;
+  Body body;
+  std::vector<Tensor> tensors;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&body);
+  }
+};
+
+}  // namespace floret

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "runtime/model/block_range.hpp"
+#include "runtime/net/address.hpp"
+#include "runtime/net/keys.hpp"
+
+// What a node says about itself. schemas/record.fbs explains each field.
+namespace floret {
+
+/// No model is deeper, so tables indexed by a peer's block numbers are bounded.
+constexpr int max_model_depth = 4096;
+
+/// Where a node listens, and the key that it must prove there.
+struct Endpoint {
+  Address address;
+  PeerId id{};
+
+  auto operator<=>(const Endpoint&) const = default;
+};
+
+enum class NodeState { joining, online, leaving };
+
+std::string_view name_of(NodeState state);
+
+struct ModelCard {
+  std::string digest;
+  std::string name;
+  std::string revision;
+  int num_blocks = 0;
+  int hidden_size = 0;
+  int context_length = 0;
+};
+
+struct Arithmetic {
+  std::string weights;
+  std::string cache;
+  std::string device;
+  std::string kernels;
+  std::string wire;
+
+  bool operator==(const Arithmetic&) const = default;
+};
+
+struct NodeRecord {
+  Endpoint endpoint;
+  std::uint64_t sequence = 0;
+  NodeState state = NodeState::joining;
+  std::string version;
+  std::optional<ModelCard> model;
+  BlockRange blocks;
+  Arithmetic arithmetic;
+  float blocks_per_second = 0;
+  int capacity = 0;
+  bool pinned = false;
+  BlockRange target;
+
+  bool holds(std::string_view digest) const { return model && model->digest == digest; }
+  bool serves(std::string_view digest) const { return state == NodeState::online && holds(digest); }
+};
+
+std::string sign_record(const NodeRecord& record, const Identity& identity);
+/// Nothing for a record that is malformed, forged, or of another protocol version.
+std::optional<NodeRecord> verify_record(std::string_view bytes);
+
+}  // namespace floret
