@@ -17,4 +17,5 @@ endfunction()
 
 add_subdirectory(schemas)
 add_subdirectory(runtime)
+add_subdirectory(kernels)
 add_subdirectory(tests EXCLUDE_FROM_ALL)

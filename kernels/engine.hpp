@@ -18,6 +18,8 @@ public:
 
   /// Pages take memory from their first use until they are released.
   Engine(const Model& model, std::size_t cache_pages);
+  Engine(Engine&& other) noexcept;
+  Engine& operator=(Engine&& other) noexcept;
   ~Engine();
 
   /// Writes the rows' new keys and values to their pages, and attends over all that they hold.
@@ -35,6 +37,10 @@ public:
   Tensor embed(const Ends& ends, std::span<const TokenId> ids, int position);
   /// [tokens, vocabulary] from the last block's output.
   Tensor logits(const Ends& ends, const Tensor& hidden);
+
+private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace floret

@@ -15,12 +15,14 @@ class Block;
 class Ends;
 
 /// A checkpoint as its family reads it. It holds no weights; it loads them on request.
+/// Cheap to copy, and safe to use from several threads.
 class Model {
 public:
   /// Refuses an unknown architecture, and an option that changes the maths and that Floret lacks.
   Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions options);
 
   const ModelShape& shape() const;
+  const ComputeOptions& options() const;
   /// The type that matrices are kept in.
   DType weight_type() const;
   /// Float32 when that was asked for or is the weights' type, and otherwise 16 bits.
@@ -32,6 +34,10 @@ public:
 
   std::shared_ptr<const Block> load_block(int index) const;
   std::shared_ptr<const Ends> load_ends() const;
+
+private:
+  struct State;
+  std::shared_ptr<const State> state_;
 };
 
 /// The instruction set that the tuned kernels use on this machine, such as "avx2".

@@ -12,6 +12,7 @@ function(floret_tests folder)
 endfunction()
 
 floret_tests(runtime floret_runtime)
+floret_tests(kernels floret_kernels)
 
 # Small programs through which the Python tests reach the libraries.
 function(floret_probe name)
@@ -20,3 +21,4 @@ function(floret_probe name)
   add_dependencies(tests probe_${name})
 endfunction()
 floret_probe(checkpoint floret_runtime)
+floret_probe(bandwidth floret_kernels)

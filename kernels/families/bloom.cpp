@@ -1,0 +1,96 @@
+#include <bit>
+#include <cmath>
+
+#include "kernels/families/family.hpp"
+
+namespace floret {
+namespace {
+
+struct BloomBlock final : Block {
+  Value run(Ops& ops, Value x) const override {
+    Value normed = ops.norm(x, attention_norm);
+    const auto [q, k, v] = ops.linear(normed, qkv).split(x.width, x.width, x.width);
+    x = ops.add(normed_residual ? normed : x, ops.linear(ops.attention(q, k, v, attention), out));
+
+    normed = ops.norm(x, mlp_norm);
+    const Value inner = ops.activate(ops.linear(normed, up), Activation::gelu_tanh);
+    return ops.add(normed_residual ? normed : x, ops.linear(inner, down));
+  }
+
+  Attention attention;
+  bool normed_residual = false;
+  Norm attention_norm, mlp_norm;
+  Linear qkv, out, up, down;
+};
+
+/// A geometric series down to 2^-8 for a power of two of heads. Any more take the steps between.
+std::vector<float> alibi_slopes(int heads) {
+  const auto series = static_cast<int>(std::bit_floor(static_cast<unsigned>(heads)));
+  std::vector<float> slopes(heads);
+  for (int head = 0; head < heads; ++head) {
+    const double step = head < series ? head + 1 : head - series + 0.5;
+    slopes[head] = static_cast<float>(std::exp2(-8 * step / series));
+  }
+  return slopes;
+}
+
+class Bloom final : public Family {
+public:
+  explicit Bloom(const Config& config)
+      : shape_{.num_blocks = config.size(config.spelling({"num_hidden_layers", "n_layer"})),
+               .hidden_size = config.size(config.spelling({"n_embed", "hidden_size"})),
+               .vocab_size = config.size("vocab_size"),
+               // ALiBi sets no limit of its own; this is the length that BLOOM was trained on.
+               .context_length = config.size("seq_length", 2048)},
+        epsilon_(static_cast<float>(config.number("layer_norm_epsilon", 1e-5))),
+        normed_residual_(config.flag("apply_residual_connection_post_layernorm", false)),
+        tied_(config.flag("tie_word_embeddings", true)) {
+    shape_.kv_heads =
+        config.divisor(config.spelling({"num_attention_heads", "n_head"}), shape_.hidden_size);
+    shape_.head_size = shape_.hidden_size / shape_.kv_heads;
+  }
+
+  ModelShape shape() const override { return shape_; }
+  std::string prefix() const override { return "transformer."; }
+
+  std::unique_ptr<Block> block(Loader& loader, int index) const override {
+    const int hidden = shape_.hidden_size;
+    const int heads = shape_.kv_heads;
+    loader.enter("h." + std::to_string(index) + ".");
+    auto block = std::make_unique<BloomBlock>();
+    block->attention = {heads, heads, shape_.head_size, usual_scale(shape_.head_size),
+                        alibi_slopes(heads)};
+    block->normed_residual = normed_residual_;
+    block->attention_norm = norm(loader, "input_layernorm");
+    block->qkv = loader.linear("self_attention.query_key_value", hidden, 3 * hidden,
+                               {.bias = true, .interleaved_heads = heads});
+    block->out = loader.linear("self_attention.dense", hidden, hidden, {.bias = true});
+    block->mlp_norm = norm(loader, "post_attention_layernorm");
+    block->up = loader.linear("mlp.dense_h_to_4h", hidden, 4 * hidden, {.bias = true});
+    block->down = loader.linear("mlp.dense_4h_to_h", 4 * hidden, hidden, {.bias = true});
+    return block;
+  }
+
+  Ends ends(Loader& loader) const override {
+    Ends ends = load_vocabulary(loader, "word_embeddings", shape_, tied_);
+    ends.embedding_norm = norm(loader, "word_embeddings_layernorm");
+    ends.final_norm = norm(loader, "ln_f");
+    return ends;
+  }
+
+private:
+  Norm norm(Loader& loader, const std::string& module) const {
+    return loader.norm(module, Norm::Kind::layer, shape_.hidden_size, epsilon_);
+  }
+
+  ModelShape shape_;
+  float epsilon_;
+  bool normed_residual_;
+  bool tied_;
+};
+
+}  // namespace
+
+std::unique_ptr<Family> read_bloom(const Config& config) { return std::make_unique<Bloom>(config); }
+
+}  // namespace floret

@@ -1,0 +1,36 @@
+#include "kernels/families/family.hpp"
+
+#include <cmath>
+
+namespace floret {
+
+float usual_scale(int head_size) { return static_cast<float>(1 / std::sqrt(head_size)); }
+
+Activation read_activation(const Config& config, const std::string& key, const char* fallback) {
+  const std::string name = config.text(key, fallback);
+  if (name == "silu" || name == "swish") return Activation::silu;
+  if (name == "gelu") return Activation::gelu;
+  if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh") {
+    return Activation::gelu_tanh;
+  }
+  if (name == "relu") return Activation::relu;
+  config.reject(key, "Floret has only silu, gelu, gelu_new, gelu_fast, gelu_pytorch_tanh and relu");
+}
+
+Ends load_vocabulary(Loader& loader, const std::string& module, const ModelShape& shape,
+                     bool tied) {
+  const std::string head = "lm_head";
+  const auto load = [&](const std::string& name) {
+    return loader.linear(name, shape.hidden_size, shape.vocab_size).weight;
+  };
+  // A tied pair may be stored under either name, or under both. If the two differ, transformers
+  // keeps both.
+  const bool head_only = tied && !loader.has(module) && loader.has(head);
+  const bool shared = head_only || (tied && (!loader.has(head) || loader.same(module, head)));
+  Ends ends;
+  ends.tokens = load(head_only ? head : module);
+  ends.head.weight = shared ? ends.tokens : load(head);
+  return ends;
+}
+
+}  // namespace floret

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "kernels/loading/config.hpp"
+#include "kernels/loading/loader.hpp"
+#include "kernels/ops/ops.hpp"
+#include "runtime/model/model_shape.hpp"
+
+namespace floret {
+
+class Block {
+public:
+  virtual ~Block() = default;
+  virtual Value run(Ops& ops, Value x) const = 0;
+
+  ModelShape shape;  ///< Of the model that loaded it.
+};
+
+class Ends {
+public:
+  PackedMatrix tokens;  ///< A token's embedding is a column, so that a tied head is this matrix.
+  Linear head;
+  Norm final_norm;
+  std::optional<PackedMatrix> positions;
+  std::optional<Norm> embedding_norm;
+
+  ModelShape shape;  ///< Of the model that loaded it.
+};
+
+/// One architecture, with the sizes and options that a config gives it.
+class Family {
+public:
+  virtual ~Family() = default;
+
+  virtual ModelShape shape() const = 0;
+  /// What some checkpoints put before the names of its tensors.
+  virtual std::string prefix() const = 0;
+  virtual std::unique_ptr<Block> block(Loader& loader, int index) const = 0;
+  virtual Ends ends(Loader& loader) const = 0;
+};
+
+/// Finds the family by "model_type".
+std::unique_ptr<Family> read_family(const Config& config);
+
+// What families have in common.
+
+/// One over the root of the head size.
+float usual_scale(int head_size);
+Activation read_activation(const Config& config, const std::string& key, const char* fallback);
+/// From either spelling: "rope_parameters", or "rope_theta" and "rope_scaling".
+Rotary read_rotary(const Config& config, int head_size, int context_length);
+/// The token embedding in `module`, and the head, which is "lm_head" or is tied to it.
+Ends load_vocabulary(Loader& loader, const std::string& module, const ModelShape& shape, bool tied);
+
+}  // namespace floret

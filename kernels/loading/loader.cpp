@@ -1,0 +1,178 @@
+#include "kernels/loading/loader.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "kernels/storage/elements.hpp"
+#include "kernels/storage/mapping.hpp"
+#include "kernels/threads/thread_pool.hpp"
+#include "runtime/base/error.hpp"
+
+namespace floret {
+namespace {
+
+constexpr std::size_t cache_line = 64;
+/// A mapped tensor is read, and given back, in pieces of about this size.
+constexpr std::size_t piece_bytes = 2U << 20U;
+
+/// Outputs that lie together both in a stored tensor and in the layer.
+struct Run {
+  int from;
+  int to;
+  int count;
+};
+
+std::vector<Run> find_runs(int outputs, const Stored& stored, int longest) {
+  const int heads = std::max(1, stored.interleaved_heads);
+  const int kinds = stored.interleaved_heads > 0 ? 3 : 1;
+  const int size = outputs / heads / kinds;
+  std::vector<Run> runs;
+  for (int head = 0; head < heads; ++head) {
+    for (int kind = 0; kind < kinds; ++kind) {
+      for (int done = 0; done < size; done += longest) {
+        runs.push_back({(head * kinds + kind) * size + done, (kind * heads + head) * size + done,
+                        std::min(longest, size - done)});
+      }
+    }
+  }
+  return runs;
+}
+
+}  // namespace
+
+Loader::Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<DType> type)
+    : checkpoint_(checkpoint), prefix_(std::move(prefix)), type_(type) {}
+
+void Loader::start_packing(ThreadPool& pool) {
+  checkpoint_.prefetch(names_);
+  memory_ = reserve_memory(matrix_bytes_, PageSize::huge);
+  pool_ = &pool;
+  scope_.clear();
+  matrix_bytes_ = 0;
+  vector_bytes_ = 0;
+}
+
+Linear Loader::fused(const std::vector<Part>& parts, int inputs, Stored stored) {
+  std::vector<Found> tensors;
+  int outputs = 0;
+  for (const Part& part : parts) {
+    Shape shape{part.outputs, inputs};
+    if (stored.inputs_first) std::ranges::reverse(shape);
+    tensors.push_back(require(part.module + ".weight", shape));
+    outputs += part.outputs;
+  }
+  Linear layer{allocate(tensors, inputs, outputs)};
+  if (stored.bias) layer.bias.resize(round_up(outputs, panel_width));
+
+  int first = 0;
+  for (std::size_t i = 0; i < parts.size(); first += parts[i++].outputs) {
+    if (pool_) pack(tensors[i].name, stored, first, layer.weight);
+    if (!stored.bias) continue;
+    const std::vector<float> bias = read_vector(parts[i].module + ".bias", parts[i].outputs);
+    for (const Run& run : find_runs(parts[i].outputs, stored, outputs)) {
+      std::copy_n(&bias[run.from], run.count, &layer.bias[first + run.to]);
+    }
+  }
+  return layer;
+}
+
+Linear Loader::linear(const std::string& module, int inputs, int outputs, Stored stored) {
+  return fused({{module, outputs}}, inputs, stored);
+}
+
+Norm Loader::norm(const std::string& module, Norm::Kind kind, int width, float epsilon) {
+  Norm norm{kind, epsilon, read_vector(module + ".weight", width)};
+  if (kind == Norm::Kind::layer) norm.bias = read_vector(module + ".bias", width);
+  return norm;
+}
+
+bool Loader::has(const std::string& module) const {
+  return checkpoint_.find(resolve(module + ".weight")).has_value();
+}
+
+bool Loader::same(const std::string& module, const std::string& other) const {
+  if (!pool_) return false;
+  const Tensor a = checkpoint_.map(resolve(module + ".weight"));
+  const Tensor b = checkpoint_.map(resolve(other + ".weight"));
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  for (std::size_t done = 0; done < a.bytes().size(); done += piece_bytes) {
+    const std::size_t size = std::min(piece_bytes, a.bytes().size() - done);
+    if (std::memcmp(&a.bytes()[done], &b.bytes()[done], size) != 0) return false;
+    release_memory(a.bytes().subspan(done, size));
+    release_memory(b.bytes().subspan(done, size));
+  }
+  return true;
+}
+
+std::string Loader::resolve(const std::string& name) const {
+  const std::string prefixed = prefix_ + scope_ + name;
+  return checkpoint_.find(prefixed) ? prefixed : scope_ + name;
+}
+
+Loader::Found Loader::require(const std::string& name, const Shape& shape) {
+  const std::string full = resolve(name);
+  const auto entry = checkpoint_.find(full);
+  const auto config = [&] { return checkpoint_.repository().describe("config.json"); };
+  if (!entry) {
+    refuse("{} calls for the tensor {}, but the weights lack it, with or without \"{}\" before it",
+           config(), full, prefix_);
+  }
+  if (entry->shape != shape) {
+    refuse("{} calls for the tensor {} to be {}, but the weights have it as {}", config(), full,
+           to_string(shape), to_string(entry->shape));
+  }
+  names_.push_back(full);
+  return {full, entry->dtype};
+}
+
+std::vector<float> Loader::read_vector(const std::string& name, int size) {
+  const Found found = require(name, {size});
+  std::vector<float> floats(size);
+  vector_bytes_ += floats.size() * sizeof(float);
+  if (!pool_) return floats;
+  const Tensor tensor = checkpoint_.map(found.name);
+  with_element(found.dtype, [&]<class Element>(Element) {
+    const std::byte* const elements = tensor.bytes().data();
+    for (int i = 0; i < size; ++i) floats[i] = widen(read_unaligned<Element>(elements, i));
+  });
+  return floats;
+}
+
+PackedMatrix Loader::allocate(const std::vector<Found>& tensors, int inputs, int outputs) {
+  // Only float32 holds parts of different types without loss.
+  const DType own = tensors.front().dtype;
+  const bool mixed = std::ranges::any_of(tensors, [&](const Found& t) { return t.dtype != own; });
+  const DType dtype = type_.value_or(mixed ? DType::f32 : own);
+  if (!first_type_) first_type_ = dtype;
+  const std::size_t offset = matrix_bytes_;
+  matrix_bytes_ += round_up(PackedMatrix::bytes_for(dtype, inputs, outputs), cache_line);
+  if (!pool_) return {};
+  return {dtype, inputs, outputs, {memory_, memory_.get() + offset}};
+}
+
+void Loader::pack(const std::string& name, const Stored& stored, int first, PackedMatrix& matrix) {
+  const Tensor tensor = checkpoint_.map(name);
+  const auto outputs = static_cast<std::size_t>(tensor.size(stored.inputs_first ? 1 : 0));
+  const auto inputs = static_cast<std::size_t>(matrix.inputs());
+  const std::size_t column_stride = stored.inputs_first ? 1 : inputs;
+  const std::size_t column_bytes = column_stride * size_of(tensor.dtype());
+  const auto piece_panels = static_cast<int>(divide_up(piece_bytes, matrix.panel_bytes()));
+  const auto runs = find_runs(static_cast<int>(outputs), stored, piece_panels * panel_width);
+
+  std::atomic<bool> fits = true;
+  pool_->run(static_cast<int>(runs.size()), [&](int task, int) {
+    const Run& run = runs[task];
+    const auto piece = tensor.bytes().subspan(run.from * column_bytes, run.count * column_bytes);
+    const PackedMatrix::Source source{piece.data(), tensor.dtype(), column_stride,
+                                      stored.inputs_first ? outputs : 1};
+    if (!matrix.pack(first + run.to, run.count, source)) fits = false;
+    release_memory(piece);
+  });
+  if (!fits) {
+    refuse("the tensor {} of {} holds a value too large for {}; use --weights native", name,
+           checkpoint_.repository().name(), name_of(matrix.dtype()));
+  }
+}
+
+}  // namespace floret

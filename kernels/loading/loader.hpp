@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/ops/ops.hpp"
+#include "runtime/checkpoint/checkpoint.hpp"
+
+namespace floret {
+
+class ThreadPool;
+
+/// How a checkpoint stores a linear layer.
+struct Stored {
+  bool bias = false;
+  bool inputs_first = false;  ///< [inputs, outputs], as GPT-2's Conv1D has it.
+  int interleaved_heads = 0;  ///< Each of so many heads has its query, key and value together.
+};
+
+/// Gives a family its weights by name, and refuses a missing or wrongly shaped tensor.
+///
+/// Whatever is loaded is built twice. The first time is a survey: it reads only headers, returns
+/// empty weights, and learns what to download and how much memory to reserve, in one piece.
+class Loader {
+public:
+  /// A module, which is a tensor's name without ".weight" or ".bias".
+  struct Part {
+    std::string module;
+    int outputs;
+  };
+
+  /// Begins a survey. A name may have `prefix` before it. Without a `type`, a matrix keeps its own.
+  Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<DType> type);
+
+  /// Ends the survey, and fetches what it found. From here on weights are real.
+  void start_packing(ThreadPool& pool);
+
+  /// The memory that the weights asked for take.
+  std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
+  /// The type of the first matrix asked for.
+  DType first_type() const { return first_type_.value_or(DType::f32); }
+
+  /// Names from here on are relative to `scope`, such as "layers.3.".
+  void enter(std::string scope) { scope_ = std::move(scope); }
+
+  /// One layer that computes the outputs of several, side by side.
+  Linear fused(const std::vector<Part>& parts, int inputs, Stored stored = {});
+  Linear linear(const std::string& module, int inputs, int outputs, Stored stored = {});
+  Norm norm(const std::string& module, Norm::Kind kind, int width, float epsilon);
+
+  bool has(const std::string& module) const;
+  /// Whether two modules have the same weights. A survey cannot tell, and says no.
+  bool same(const std::string& module, const std::string& other) const;
+
+private:
+  struct Found {
+    std::string name;
+    DType dtype;
+  };
+
+  std::string resolve(const std::string& name) const;
+  Found require(const std::string& name, const Shape& shape);
+  std::vector<float> read_vector(const std::string& name, int size);
+  PackedMatrix allocate(const std::vector<Found>& tensors, int inputs, int outputs);
+  void pack(const std::string& name, const Stored& stored, int first, PackedMatrix& matrix);
+
+  const Checkpoint& checkpoint_;
+  std::string prefix_;
+  std::string scope_;
+  std::optional<DType> type_;
+  std::optional<DType> first_type_;
+  std::vector<std::string> names_;
+  std::size_t matrix_bytes_ = 0;
+  std::size_t vector_bytes_ = 0;
+  ThreadPool* pool_ = nullptr;  ///< Null during the survey.
+  std::shared_ptr<std::byte> memory_;
+};
+
+}  // namespace floret

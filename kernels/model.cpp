@@ -1,0 +1,82 @@
+#include "kernels/model.hpp"
+
+#include <algorithm>
+
+#include "kernels/families/family.hpp"
+#include "kernels/simd/instruction_set.hpp"
+#include "kernels/storage/kv_store.hpp"
+#include "kernels/threads/thread_pool.hpp"
+#include "runtime/base/error.hpp"
+
+namespace floret {
+
+constexpr int max_threads = 1024;
+
+struct Model::State {
+  std::shared_ptr<const Checkpoint> checkpoint;
+  ComputeOptions options;
+  std::unique_ptr<const Family> family;
+  ModelShape shape;
+  DType weight_type = DType::f32;
+  std::size_t block_bytes = 0;
+
+  Loader survey() const { return {*checkpoint, family->prefix(), options.weights}; }
+
+  template <class Build>
+  auto load(Build build) const {
+    Loader loader = survey();
+    build(loader);
+    ThreadPool pool(options.threads);
+    loader.start_packing(pool);
+    auto loaded = build(loader);
+    loaded->shape = shape;
+    return loaded;
+  }
+};
+
+Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions options) {
+  if (options.threads < 1 || options.threads > max_threads) {
+    refuse("threads is {}, but must be from 1 to {}", options.threads, max_threads);
+  }
+  auto state = std::make_shared<State>();
+  state->family =
+      read_family({checkpoint->config(), checkpoint->repository().describe("config.json")});
+  state->checkpoint = std::move(checkpoint);
+  state->options = options;
+  state->shape = state->family->shape();
+  for (int index = 0; index < state->shape.num_blocks; ++index) {
+    Loader survey = state->survey();
+    state->family->block(survey, index);
+    if (index == 0) state->weight_type = survey.first_type();
+    state->block_bytes = std::max(state->block_bytes, survey.bytes());
+  }
+  state_ = std::move(state);
+}
+
+const ModelShape& Model::shape() const { return state_->shape; }
+const ComputeOptions& Model::options() const { return state_->options; }
+DType Model::weight_type() const { return state_->weight_type; }
+std::size_t Model::block_bytes() const { return state_->block_bytes; }
+
+// Keys and values need float16's three extra bits more than they need bfloat16's range.
+DType Model::cache_type() const { return weight_type() == DType::f32 ? DType::f32 : DType::f16; }
+
+std::size_t Model::page_bytes() const {
+  return KvLayout{cache_type(), shape().kv_heads, shape().head_size}.page_bytes();
+}
+
+std::shared_ptr<const Block> Model::load_block(int index) const {
+  if (index < 0 || index >= shape().num_blocks) {
+    refuse("there is no block {}: the model has {} blocks", index, shape().num_blocks);
+  }
+  return state_->load([&](Loader& loader) { return state_->family->block(loader, index); });
+}
+
+std::shared_ptr<const Ends> Model::load_ends() const {
+  return state_->load(
+      [&](Loader& loader) { return std::make_shared<Ends>(state_->family->ends(loader)); });
+}
+
+std::string instruction_set() { return choose_instruction_set().name; }
+
+}  // namespace floret

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "kernels/storage/packed_matrix.hpp"
+
+namespace floret {
+
+/// y = x W + b.
+struct Linear {
+  PackedMatrix weight;
+  std::vector<float> bias;  ///< Empty, or padded to whole panels.
+};
+
+struct Norm {
+  enum class Kind { layer, rms };
+
+  Kind kind = Kind::layer;
+  float epsilon = 0;
+  std::vector<float> weight;
+  std::vector<float> bias;  ///< Empty for an RMS norm.
+};
+
+/// Turns element i of each head's first half with element i of its second.
+struct Rotary {
+  std::vector<float> frequencies;  ///< Radians per position, for half a head.
+  float amplitude = 1;
+
+  bool operator==(const Rotary&) const = default;
+};
+
+/// Causal attention. Consecutive query heads share a KV head.
+struct Attention {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  float scale = 1;
+  std::vector<float> slopes;  ///< ALiBi: what a head's score loses per position back. Or empty.
+};
+
+enum class Activation { silu, gelu, gelu_tanh, relu };
+
+/// Names `width` columns of a float32 [tokens, columns] result that an Ops holds.
+struct Value {
+  int id = 0;
+  int first = 0;
+  int width = 0;
+
+  /// Views of consecutive columns.
+  template <class... Widths>
+  std::array<Value, sizeof...(Widths)> split(Widths... widths) const {
+    int end = first;
+    return {Value{id, (end += widths) - widths, widths}...};
+  }
+};
+
+/// What blocks are written in. An Ops knows the tokens' positions and where their cache is.
+class Ops {
+public:
+  virtual ~Ops() = default;
+
+  virtual Value linear(Value x, const Linear& linear) = 0;
+  virtual Value norm(Value x, const Norm& norm) = 0;
+  virtual Value rotary(Value x, const Rotary& rotary) = 0;
+  virtual Value attention(Value query, Value key, Value value, const Attention& attention) = 0;
+  virtual Value activate(Value x, Activation activation) = 0;
+  /// activate(gate) * x.
+  virtual Value gated(Value gate, Value x, Activation activation) = 0;
+  virtual Value add(Value a, Value b) = 0;
+};
+
+}  // namespace floret

@@ -1,0 +1,246 @@
+// The only file that includes LibTorch.
+#include <algorithm>
+
+#include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/zeros.h>
+#include <dlfcn.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "kernels/ops/form.hpp"
+
+namespace floret {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+/// How many weights are widened to float32 at a time.
+constexpr int tile_weights = 1 << 20;
+
+at::Tensor view(const Tensor& tensor) {
+  return at::from_blob(tensor.floats().data(), tensor.shape(), at::kFloat);
+}
+
+at::Tensor view(const std::vector<float>& floats) {
+  return at::from_blob(const_cast<float*>(floats.data()), {std::ssize(floats)}, at::kFloat);
+}
+
+/// Both settings belong to the calling thread.
+void use_threads(int threads) {
+  if (at::get_num_threads() != threads) at::set_num_threads(threads);
+  // LLVM's and Intel's OpenMP spin for 200 ms after each operator. GNU's stops soon by itself.
+  static void* const set_spin_milliseconds = dlsym(RTLD_DEFAULT, "kmp_set_blocktime");
+  if (set_spin_milliseconds) reinterpret_cast<void (*)(int)>(set_spin_milliseconds)(0);
+}
+
+/// Calls `action(first, tile)` with the matrix's columns from `first` on, as [inputs, count].
+template <class Action>
+void for_each_tile(const PackedMatrix& matrix, Action action) {
+  const int step = round_up(divide_up(tile_weights, matrix.inputs()), panel_width);
+  const at::Tensor buffer = at::empty({matrix.inputs(), std::min(step, matrix.outputs())});
+  for (int first = 0; first < matrix.outputs(); first += step) {
+    const int count = std::min(step, matrix.outputs() - first);
+    matrix.unpack(first, count, {buffer.data_ptr<float>(), buffer.stride(0)});
+    action(first, buffer.narrow(1, 0, count));
+  }
+}
+
+/// x W. Autograd's own product would keep every float32 tile until the backward pass.
+struct PackedProduct : torch::autograd::Function<PackedProduct> {
+  struct Saved : torch::CustomClassHolder {
+    explicit Saved(PackedMatrix saved) : matrix(std::move(saved)) {}
+    PackedMatrix matrix;
+  };
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
+                            const PackedMatrix* matrix) {
+    context->saved_data["matrix"] = at::IValue::make_capsule(c10::make_intrusive<Saved>(*matrix));
+    at::Tensor y = at::empty({x.size(0), matrix->outputs()});
+    for_each_tile(*matrix, [&](int first, const at::Tensor& tile) {
+      y.narrow(1, first, tile.size(1)).copy_(x.mm(tile));
+    });
+    return y;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const auto saved = context->saved_data["matrix"].toCapsule();
+    const PackedMatrix& matrix = dynamic_cast<const Saved&>(*saved).matrix;
+    const at::Tensor& dy = gradients.front();
+    at::Tensor dx = at::zeros({dy.size(0), matrix.inputs()});
+    for_each_tile(matrix, [&](int first, const at::Tensor& tile) {
+      dx.addmm_(dy.narrow(1, first, tile.size(1)), tile.t());
+    });
+    return {dx, at::Tensor()};
+  }
+};
+
+at::Tensor activated(const at::Tensor& x, Activation activation) {
+  switch (activation) {
+    case Activation::silu: return at::silu(x);
+    case Activation::gelu: return at::gelu(x);
+    case Activation::gelu_tanh: return at::gelu(x, "tanh");
+    case Activation::relu: break;
+  }
+  return x.relu();
+}
+
+at::Tensor positions_of(const Segment& segment) {
+  return at::arange(segment.position, segment.position + segment.count, at::kFloat);
+}
+
+/// Stores a segment's [count, kv_heads, head_size] keys and values, and replaces them with all
+/// that its pages then hold.
+void pass_through_cache(KvStore& cache, const Segment& segment, at::Tensor& keys,
+                        at::Tensor& values) {
+  const KvLayout& layout = cache.layout();
+  const auto head_of = [&](const at::Tensor& tensor, int token, int head) {
+    return tensor.data_ptr<float>() + token * tensor.stride(0) + head * tensor.stride(1);
+  };
+  for (int i = 0; i < segment.count; ++i) {
+    for (int head = 0; head < layout.heads; ++head) {
+      cache.write(*segment.pages, segment.position + i, head, head_of(keys, i, head),
+                  head_of(values, i, head));
+    }
+  }
+  const int length = segment.position + segment.count;
+  keys = at::empty({length, layout.heads, layout.head_size});
+  values = at::empty(keys.sizes());
+  for (int i = 0; i < length; ++i) {
+    for (int head = 0; head < layout.heads; ++head) {
+      cache.read(*segment.pages, i, head, head_of(keys, i, head), head_of(values, i, head));
+    }
+  }
+}
+
+/// What is added to a segment's scores: [1, heads or 1, count, keys].
+at::Tensor score_bias(const Segment& segment, const Attention& attention) {
+  const at::Tensor ahead = at::arange(segment.position + segment.count, at::kFloat) -
+                           positions_of(segment).view({1, 1, -1, 1});
+  const at::Tensor slopes = attention.slopes.empty() ? at::zeros({1}) : view(attention.slopes);
+  return (slopes.view({1, -1, 1, 1}) * ahead)
+      .masked_fill_(ahead > 0, -std::numeric_limits<float>::infinity());
+}
+
+/// The ops of one run of a program.
+class TorchOps final : Ops {
+public:
+  explicit TorchOps(const Batch& batch) : batch_(batch) {}
+
+  at::Tensor run(const Program& program, const at::Tensor& input) {
+    return get(program(*this, keep(input)));
+  }
+
+private:
+  Value linear(Value x, const Linear& linear) override {
+    const at::Tensor y = PackedProduct::apply(get(x), &linear.weight);
+    return keep(linear.bias.empty() ? y : y + view(linear.bias).narrow(0, 0, y.size(1)));
+  }
+
+  Value norm(Value x, const Norm& norm) override {
+    const at::Tensor in = get(x);
+    if (norm.kind == Norm::Kind::layer) {
+      return keep(at::layer_norm(in, {x.width}, view(norm.weight), view(norm.bias), norm.epsilon));
+    }
+    return keep(in * (in.square().mean(1, true) + norm.epsilon).rsqrt() * view(norm.weight));
+  }
+
+  Value rotary(Value x, const Rotary& rotary) override {
+    std::vector<at::Tensor> positions(batch_.segments.size());
+    std::ranges::transform(batch_.segments, positions.begin(), positions_of);
+    const at::Tensor angles = at::cat(positions).view({-1, 1, 1}) * view(rotary.frequencies);
+    const at::Tensor cos = angles.cos() * rotary.amplitude;
+    const at::Tensor sin = angles.sin() * rotary.amplitude;
+    const at::Tensor halves = get(x).unflatten(1, {-1, 2, angles.size(2)});
+    const at::Tensor a = halves.select(2, 0);
+    const at::Tensor b = halves.select(2, 1);
+    return keep(at::cat({a * cos - b * sin, b * cos + a * sin}, 2).flatten(1));
+  }
+
+  Value attention(Value query, Value key, Value value, const Attention& attention) override {
+    const auto by_head = [&](const at::Tensor& x) {
+      return x.repeat_interleave(attention.heads / x.size(1), 1).transpose(0, 1).unsqueeze(0);
+    };
+    std::vector<at::Tensor> outputs;
+    for (const Segment& segment : batch_.segments) {
+      const auto share = [&](Value x) {
+        const at::Tensor tokens = get(x).narrow(0, segment.first_token, segment.count);
+        return tokens.unflatten(1, {-1, attention.head_size});
+      };
+      at::Tensor keys = share(key);
+      at::Tensor values = share(value);
+      if (batch_.cache) pass_through_cache(*batch_.cache, segment, keys, values);
+      const bool plainly_causal = segment.position == 0 && attention.slopes.empty();
+      const auto bias =
+          plainly_causal ? std::nullopt : std::optional(score_bias(segment, attention));
+      const at::Tensor heads =
+          at::scaled_dot_product_attention(by_head(share(query)), by_head(keys), by_head(values),
+                                           bias, 0, plainly_causal, attention.scale);
+      outputs.push_back(heads.squeeze(0).transpose(0, 1).flatten(1));
+    }
+    return keep(at::cat(outputs));
+  }
+
+  Value activate(Value x, Activation activation) override {
+    return keep(activated(get(x), activation));
+  }
+
+  Value gated(Value gate, Value x, Activation activation) override {
+    return keep(activated(get(gate), activation) * get(x));
+  }
+
+  Value add(Value a, Value b) override { return keep(get(a) + get(b)); }
+
+  at::Tensor get(Value value) const {
+    const at::Tensor& whole = results_[value.id];
+    return value.width == whole.size(1) ? whole : whole.narrow(1, value.first, value.width);
+  }
+
+  Value keep(const at::Tensor& result) {
+    results_.push_back(result);
+    return {static_cast<int>(results_.size()) - 1, 0, static_cast<int>(result.size(1))};
+  }
+
+  const Batch& batch_;
+  std::vector<at::Tensor> results_;
+};
+
+class TorchForm final : public Form {
+public:
+  explicit TorchForm(int threads) : threads_(threads) {}
+
+  void run(const Program& program, const Batch& batch, const Tensor& input,
+           const Tensor& output) override {
+    use_threads(threads_);
+    view(output).copy_(TorchOps(batch).run(program, view(input)));
+  }
+
+private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Form> make_torch_form(int threads) { return std::make_unique<TorchForm>(threads); }
+
+Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& input,
+                      const Tensor& output_gradient, int threads) {
+  use_threads(threads);
+  const at::AutoGradMode recording(true);
+  const at::Tensor x = view(input).requires_grad_();
+  const at::Tensor y = TorchOps(batch).run(program, x);
+  y.backward(view(output_gradient));
+  Tensor gradient(DType::f32, input.shape());
+  view(gradient).copy_(x.grad());
+  return gradient;
+}
+
+}  // namespace floret

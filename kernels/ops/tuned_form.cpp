@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "kernels/ops/form.hpp"
+#include "kernels/ops/tuned_attention.hpp"
+
+namespace floret {
+namespace {
+
+/// Fewer floats than this are not worth handing to another thread.
+constexpr int task_floats = 8192;
+
+/// The cosines and then the sines of each token of a batch. All its blocks share them.
+class RotaryTable {
+public:
+  Rows find(const Rotary& rotary, const Batch& batch) {
+    wanted_.clear();
+    for (const Segment& segment : batch.segments) {
+      for (int i = 0; i < segment.count; ++i) wanted_.push_back(segment.position + i);
+    }
+    if (wanted_ != positions_ || rotary != rotary_) fill(rotary);
+    return {table_.data(), 2 * std::ssize(rotary.frequencies)};
+  }
+
+private:
+  void fill(const Rotary& rotary) {
+    const std::size_t half = rotary.frequencies.size();
+    table_.resize(wanted_.size() * 2 * half);
+    rotary_ = rotary;
+    positions_.swap(wanted_);
+    for (std::size_t token = 0; token < positions_.size(); ++token) {
+      for (std::size_t i = 0; i < half; ++i) {
+        const float angle = static_cast<float>(positions_[token]) * rotary.frequencies[i];
+        table_[token * 2 * half + i] = std::cos(angle) * rotary.amplitude;
+        table_[token * 2 * half + half + i] = std::sin(angle) * rotary.amplitude;
+      }
+    }
+  }
+
+  Rotary rotary_;
+  std::vector<int> positions_;
+  std::vector<int> wanted_;
+  std::vector<float> table_;
+};
+
+class TunedForm final : public Form, Ops {
+public:
+  explicit TunedForm(ThreadPool& pool) : pool_(pool), simd_(choose_instruction_set()) {}
+
+  void run(const Program& program, const Batch& batch, const Tensor& input,
+           const Tensor& output) override {
+    scratch_.reset();
+    batch_ = &batch;
+    tokens_ = static_cast<int>(input.size(0));
+    results_ = {{input.floats().data(), input.size(1)}};
+    const Value result = program(*this, {0, 0, static_cast<int>(input.size(1))});
+    const Rows out{output.floats().data(), output.size(1)};
+    for_each_token(result.width, [&, from = rows(result)](int token) {
+      std::copy_n(from[token], result.width, out[token]);
+    });
+  }
+
+private:
+  Value linear(Value x, const Linear& linear) override {
+    const PackedMatrix& weight = linear.weight;
+    const Value y = allocate(weight.outputs());
+    const int task_panels = 4;
+    const int run = tokens_ <= 6 ? x.width : divide_up(x.width, divide_up(x.width, 1024));
+    pool_.run(divide_up(weight.panels(), task_panels), [&](int task, int) {
+      const int panel = task * task_panels;
+      const int column = panel * panel_width;
+      Product product{.rows = tokens_,
+                      .dtype = weight.dtype(),
+                      .panel_stride = weight.panel_bytes(),
+                      .panel_count = std::min(task_panels, weight.panels() - panel),
+                      .start = linear.bias.empty() ? nullptr : &linear.bias[column],
+                      .output = rows(y).from(0, column)};
+      for (int input = 0; input < x.width; input += run) {
+        product.input = rows(x).from(0, input);
+        product.depth = std::min(run, x.width - input);
+        product.panels = weight.panel(panel, input);
+        simd_.multiply(product);
+        product.start = product.output.data;
+        product.start_stride = product.output.stride;
+      }
+    });
+    return y;
+  }
+
+  Value norm(Value x, const Norm& norm) override {
+    const float* const bias = norm.kind == Norm::Kind::layer ? norm.bias.data() : nullptr;
+    return map_tokens(x, [&](int, const float* in, float* out) {
+      simd_.normalize(in, x.width, norm.weight.data(), bias, norm.epsilon, out);
+    });
+  }
+
+  Value rotary(Value x, const Rotary& rotary) override {
+    const Rows table = rotary_table_.find(rotary, *batch_);
+    const auto half = static_cast<int>(rotary.frequencies.size());
+    return map_tokens(x, [&](int token, const float* in, float* __restrict out) {
+      const float* const cos = table[token];
+      const float* const sin = cos + half;
+      for (int head = 0; head < x.width; head += 2 * half) {
+        for (int i = 0; i < half; ++i) {
+          out[head + i] = in[head + i] * cos[i] - in[head + half + i] * sin[i];
+          out[head + half + i] = in[head + half + i] * cos[i] + in[head + i] * sin[i];
+        }
+      }
+    });
+  }
+
+  Value attention(Value query, Value key, Value value, const Attention& attention) override {
+    for_each(attention.kv_heads, 4 * tokens_ * attention.head_size, [&](int head) {
+      const int column = head * attention.head_size;
+      for (const Segment& segment : batch_->segments) {
+        const Rows keys = rows(key).from(segment.first_token, column);
+        const Rows values = rows(value).from(segment.first_token, column);
+        for (int i = 0; i < segment.count; ++i) {
+          batch_->cache->write(*segment.pages, segment.position + i, head, keys[i], values[i]);
+        }
+      }
+    });
+    const Value y = allocate(query.width);
+    attend_to_pages(attention, *batch_, rows(query), rows(y), simd_, pool_, scratch_);
+    return y;
+  }
+
+  Value activate(Value x, Activation activation) override {
+    return map_tokens(
+        x, [&](int, const float* in, float* out) { simd_.activate(activation, in, x.width, out); });
+  }
+
+  Value gated(Value gate, Value x, Activation activation) override {
+    return map_tokens(x, [&](int token, const float* in, float* out) {
+      simd_.activate(activation, rows(gate)[token], x.width, out);
+      std::transform(in, in + x.width, out, out, std::multiplies{});
+    });
+  }
+
+  Value add(Value a, Value b) override {
+    return map_tokens(a, [&](int token, const float* in, float* out) {
+      std::transform(in, in + a.width, rows(b)[token], out, std::plus{});
+    });
+  }
+
+  Rows rows(Value value) const { return results_[value.id].from(0, value.first); }
+
+  Value allocate(int width) {
+    results_.push_back(scratch_.take(tokens_, width));
+    return {static_cast<int>(results_.size()) - 1, 0, width};
+  }
+
+  /// Calls `action(index)` for `count` items of so many floats, on as many threads as they merit.
+  template <class Action>
+  void for_each(int count, int floats, const Action& action) {
+    const int per_task = divide_up(task_floats, floats);
+    pool_.run(divide_up(count, per_task), [&](int task, int) {
+      const int end = std::min(count, (task + 1) * per_task);
+      for (int index = task * per_task; index < end; ++index) action(index);
+    });
+  }
+
+  template <class Action>
+  void for_each_token(int width, const Action& action) {
+    for_each(tokens_, width, action);
+  }
+
+  /// A value as wide as `x`, whose rows `action(token, in, out)` writes.
+  template <class Action>
+  Value map_tokens(Value x, const Action& action) {
+    const Value y = allocate(x.width);
+    for_each_token(x.width, [&](int token) { action(token, rows(x)[token], rows(y)[token]); });
+    return y;
+  }
+
+  ThreadPool& pool_;
+  const InstructionSet& simd_;
+  Scratch scratch_;
+  RotaryTable rotary_table_;
+  const Batch* batch_ = nullptr;
+  int tokens_ = 0;
+  std::vector<Rows> results_;
+};
+
+}  // namespace
+
+std::unique_ptr<Form> make_tuned_form(ThreadPool& pool) {
+  return std::make_unique<TunedForm>(pool);
+}
+
+}  // namespace floret

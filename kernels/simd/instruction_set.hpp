@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/ops/ops.hpp"
+#include "kernels/storage/panels.hpp"
+
+namespace floret {
+
+/// output = start + input × panels. Each sum takes its terms in order of depth, so cutting a
+/// product by rows, by panels or (with `start` as the output so far) by depth changes no bit.
+struct Product {
+  Rows input;
+  int rows = 0;
+  int depth = 0;
+
+  DType dtype = DType::f32;
+  const std::byte* panels = nullptr;
+  std::size_t panel_stride = 0;  ///< In bytes.
+  int panel_count = 0;
+
+  const float* start = nullptr;  ///< Null stands for zeros.
+  std::ptrdiff_t start_stride = 0;
+  Rows output;  ///< Written in whole panels.
+};
+
+/// The single-threaded loops that are compiled once for each instruction set.
+struct InstructionSet {
+  const char* name;
+  void (*multiply)(const Product& product);
+  /// A layer norm, or an RMS norm when `bias` is null.
+  void (*normalize)(const float* in, int width, const float* weight, const float* bias,
+                    float epsilon, float* out);
+  void (*activate)(Activation activation, const float* in, int width, float* out);
+  /// Replaces the scores of keys 0 to count - 1, as the last of them sees them, with softmax's
+  /// numerators. Returns its denominator.
+  float (*exponentiate)(float* scores, int count, float scale, float slope);
+};
+
+extern const InstructionSet portable_set;
+extern const InstructionSet avx2_set;
+
+/// The set that FLORET_INSTRUCTION_SET names, else the fastest that this processor has.
+const InstructionSet& choose_instruction_set();
+
+}  // namespace floret

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <cstring>
+
+#include "kernels/simd/instruction_set.hpp"
+#include "kernels/storage/elements.hpp"
+
+/// `Lanes` gives these templates a vector of floats, a fused multiply-add, and widening loads.
+namespace floret::simd {
+
+/// Six rows of one panel fill AVX2's sixteen registers, and most of NEON's.
+constexpr int tile_rows = 6;
+
+/// How many bytes ahead of a sum its panel is requested from memory.
+constexpr int prefetch_distance = 1024;
+
+/// Keeps `Height` rows of `Panels` panels in registers through the whole depth.
+template <class Lanes, class Element, int Height, int Panels>
+void multiply_tile(const Product& product, std::ptrdiff_t row, std::ptrdiff_t panel) {
+  using Vector = typename Lanes::Vector;
+  constexpr std::ptrdiff_t lanes = sizeof(Vector) / sizeof(float);
+  constexpr int per_panel = panel_width / lanes;
+  constexpr int width = Panels * per_panel;
+  const std::ptrdiff_t column = panel * panel_width;
+
+  std::array<std::array<Vector, width>, Height> sums;
+  for (int r = 0; r < Height; ++r) {
+    for (int v = 0; v < width; ++v) {
+      const std::ptrdiff_t offset = (row + r) * product.start_stride + column + v * lanes;
+      sums[r][v] = product.start ? Lanes::load(product.start + offset) : Vector{};
+    }
+  }
+
+  const Rows input = product.input.from(row);
+  const auto stride = static_cast<std::ptrdiff_t>(product.panel_stride / sizeof(Element));
+  const Element* weights = reinterpret_cast<const Element*>(product.panels) + panel * stride;
+#pragma GCC unroll 2
+  for (std::ptrdiff_t k = 0; k < product.depth; ++k, weights += panel_width) {
+    std::array<Vector, width> loaded;
+    for (int v = 0; v < width; ++v) {
+      const Element* const from = weights + v / per_panel * stride + v % per_panel * lanes;
+      if (v % per_panel == 0) __builtin_prefetch(from + prefetch_distance / sizeof(Element));
+      loaded[v] = Lanes::load(from);
+    }
+    for (int r = 0; r < Height; ++r) {
+      const Vector x = Lanes::broadcast(input[r][k]);
+      for (int v = 0; v < width; ++v) sums[r][v] = Lanes::multiply_add(x, loaded[v], sums[r][v]);
+    }
+  }
+
+  const Rows output = product.output.from(row, column);
+  for (int r = 0; r < Height; ++r) {
+    for (int v = 0; v < width; ++v) Lanes::store(sums[r][v], output[r] + v * lanes);
+  }
+}
+
+/// A low tile takes several panels, to have enough independent sums in flight.
+template <class Lanes, class Element, int Height,
+          int Panels = (Height == 1   ? 4
+                        : Height == 2 ? 2
+                                      : 1)>
+void multiply_band(const Product& product, int row, int panel = 0) {
+  for (; panel + Panels <= product.panel_count; panel += Panels) {
+    multiply_tile<Lanes, Element, Height, Panels>(product, row, panel);
+  }
+  if constexpr (Panels > 1) multiply_band<Lanes, Element, Height, Panels / 2>(product, row, panel);
+}
+
+template <class Lanes, class Element, int Height = tile_rows>
+void multiply_rows(const Product& product, int row, int count) {
+  if (count == Height) {
+    multiply_band<Lanes, Element, Height>(product, row);
+  } else if constexpr (Height > 1) {
+    multiply_rows<Lanes, Element, Height - 1>(product, row, count);
+  }
+}
+
+template <class Lanes>
+void multiply(const Product& product) {
+  with_element(product.dtype, [&]<class Element>(Element) {
+    // Bands of even height: eight rows go faster as four and four than as six and two.
+    int row = 0;
+    for (int bands = divide_up(product.rows, tile_rows); bands > 0; --bands) {
+      const int count = divide_up(product.rows - row, bands);
+      multiply_rows<Lanes, Element>(product, row, count);
+      row += count;
+    }
+  });
+}
+
+}  // namespace floret::simd

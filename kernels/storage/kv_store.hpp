@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "kernels/storage/panels.hpp"
+#include "runtime/base/tensor.hpp"
+#include "runtime/cache/pages.hpp"
+
+namespace floret {
+
+/// How a page is laid out. Each head has its keys and then its values, as the panels that
+/// attention multiplies by: a key is a column of head_size, and a value a row across panels.
+struct KvLayout {
+  DType dtype;
+  int heads;
+  int head_size;
+
+  int value_panels() const { return divide_up(head_size, panel_width); }
+  std::size_t key_panel_bytes() const { return size_of(dtype) * head_size * panel_width; }
+  std::size_t value_row_bytes() const { return size_of(dtype) * panel_width; }
+  std::size_t value_panel_bytes() const { return value_row_bytes() * page_tokens; }
+  std::size_t key_bytes() const { return key_panel_bytes() * (page_tokens / panel_width); }
+  std::size_t head_bytes() const { return key_bytes() + value_panel_bytes() * value_panels(); }
+  /// In whole system pages, so that each can be given back alone.
+  std::size_t page_bytes() const;
+};
+
+/// The memory behind KV pages. Who holds which page is decided elsewhere.
+class KvStore {
+public:
+  KvStore(const KvLayout& layout, std::size_t pages);
+
+  const KvLayout& layout() const { return layout_; }
+  /// Refuses a page that the store does not have.
+  void check(PageId page) const;
+
+  std::byte* keys(PageId page, int head) const {
+    return memory_.get() + page * page_bytes_ + head * head_bytes_;
+  }
+  std::byte* values(PageId page, int head) const { return keys(page, head) + key_bytes_; }
+
+  /// Stores one head of one token. What is too large for float16 becomes its largest value.
+  void write(const PageTable& table, int position, int head, const float* key, const float* value);
+  void read(const PageTable& table, int position, int head, float* key, float* value) const;
+
+  void copy(PageId from, PageId to);
+  void release(PageId page);
+
+private:
+  KvLayout layout_;
+  std::size_t pages_;
+  std::size_t page_bytes_;
+  std::size_t head_bytes_;
+  std::size_t key_bytes_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+}  // namespace floret

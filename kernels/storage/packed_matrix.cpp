@@ -1,0 +1,90 @@
+#include "kernels/storage/packed_matrix.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+
+#include "kernels/storage/elements.hpp"
+
+namespace floret {
+namespace {
+
+/// Calls `action(offset, done, width)` for each panel's share of a range of columns: where the
+/// share begins in the matrix, and how many of the range's columns lie before it and in it.
+template <class Action>
+void for_each_share(int inputs, int first, int count, Action action) {
+  for (int done = 0; done < count;) {
+    const int lane = (first + done) % panel_width;
+    const int width = std::min(panel_width - lane, count - done);
+    action(static_cast<std::size_t>(first + done - lane) * inputs + lane, done, width);
+    done += width;
+  }
+}
+
+template <class From, class To>
+bool pack_share(PackedMatrix::Source source, int first, int width, std::size_t inputs, To* out) {
+  // Transposing a short run of inputs at a time keeps both sides in the first-level cache.
+  constexpr std::size_t run = 128;
+  bool overflowed = false;
+  for (std::size_t begin = 0; begin < inputs; begin += run) {
+    const std::size_t end = std::min(begin + run, inputs);
+    for (int lane = 0; lane < width; ++lane) {
+      const std::size_t column = (first + lane) * source.column_stride;
+      for (std::size_t input = begin; input < end; ++input) {
+        const auto from =
+            read_unaligned<From>(source.elements, column + input * source.input_stride);
+        To& to = out[input * panel_width + lane];
+        if constexpr (std::is_same_v<From, To>) {
+          to = from;
+        } else {
+          const To rounded = narrow<To>(widen(from));
+          if (std::fabs(widen(from)) > Float16::largest && std::isfinite(widen(from))) {
+            overflowed |= std::isinf(widen(rounded));
+          }
+          to = rounded;
+        }
+      }
+    }
+  }
+  return !overflowed;
+}
+
+}  // namespace
+
+std::size_t PackedMatrix::bytes_for(DType dtype, int inputs, int outputs) {
+  return size_of(dtype) * inputs * round_up(outputs, panel_width);
+}
+
+PackedMatrix::PackedMatrix(DType dtype, int inputs, int outputs, std::shared_ptr<std::byte> memory)
+    : dtype_(dtype), inputs_(inputs), outputs_(outputs), memory_(std::move(memory)) {}
+
+const std::byte* PackedMatrix::panel(int index, int input) const {
+  return memory_.get() + index * panel_bytes() + bytes_for(dtype_, input, panel_width);
+}
+
+bool PackedMatrix::pack(int first, int count, const Source& source) {
+  bool fits = true;
+  with_element(source.dtype, [&]<class From>(From) {
+    with_element(dtype_, [&]<class To>(To) {
+      auto* const elements = reinterpret_cast<To*>(memory_.get());
+      for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
+        fits &= pack_share<From>(source, done, width, inputs_, elements + offset);
+      });
+    });
+  });
+  return fits;
+}
+
+void PackedMatrix::unpack(int first, int count, Rows out) const {
+  with_element(dtype_, [&]<class Element>(Element) {
+    const auto* const elements = reinterpret_cast<const Element*>(memory_.get());
+    for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
+      for (std::ptrdiff_t input = 0; input < inputs_; ++input) {
+        const Element* const from = elements + offset + input * panel_width;
+        std::transform(from, from + width, out[input] + done, [](Element e) { return widen(e); });
+      }
+    });
+  });
+}
+
+}  // namespace floret
