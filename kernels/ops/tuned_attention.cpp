@@ -43,10 +43,10 @@ public:
       space_.totals[row] = simd_.exponentiate(space_.scores[row], seen, attention_.scale, slope);
     }
     // No row may touch a later value, even with a weight of zero: it could be a stale NaN.
-    const int seen_by_all = tokens_.position + 1;
+    const int seen_by_all = tokens_.position / page_tokens * page_tokens;
     add_values(0, rows_, 0, seen_by_all);
-    for (int token = 1; token < tokens_.count; ++token) {
-      add_values(token * group_, group_, seen_by_all, seen_by_all + token);
+    for (int token = 0; token < tokens_.count; ++token) {
+      add_values(token * group_, group_, seen_by_all, tokens_.position + token + 1);
     }
     for (int row = 0; row < rows_; ++row) {
       std::transform(space_.sums[row], space_.sums[row] + attention_.head_size, place(output, row),
@@ -79,21 +79,19 @@ private:
     }
   }
 
-  /// Adds the weighted values of positions [begin, end) to some rows' sums.
+  /// Adds the weighted values of positions [begin, end) to some rows' sums, a page at a time.
   void add_values(int first_row, int rows, int begin, int end) const {
     const KvLayout& layout = cache_.layout();
-    const std::size_t row_bytes = layout.value_row_bytes();
     Product product{.rows = rows,
                     .dtype = layout.dtype,
                     .panel_stride = layout.value_panel_bytes(),
                     .panel_count = layout.value_panels(),
                     .start_stride = space_.sums.stride,
                     .output = space_.sums.from(first_row)};
-    for (int position = begin; position < end; position += product.depth) {
-      const int slot = position % page_tokens;
+    for (int position = begin; position < end; position += page_tokens) {
       product.input = space_.scores.from(first_row, position);
-      product.depth = std::min(page_tokens - slot, end - position);
-      product.panels = cache_.values(page(position), kv_head_) + slot * row_bytes;
+      product.depth = std::min(page_tokens, end - position);
+      product.panels = cache_.values(page(position), kv_head_);
       product.start = position == 0 ? nullptr : product.output.data;
       simd_.multiply(product);
     }

@@ -66,7 +66,7 @@ private:
     const PackedMatrix& weight = linear.weight;
     const Value y = allocate(weight.outputs());
     const int task_panels = 4;
-    const int run = tokens_ <= 6 ? x.width : divide_up(x.width, divide_up(x.width, 1024));
+    const int run = tokens_ <= 6 ? x.width : 8 * run_depth;
     pool_.run(divide_up(weight.panels(), task_panels), [&](int task, int) {
       const int panel = task * task_panels;
       const int column = panel * panel_width;

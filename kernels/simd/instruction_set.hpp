@@ -7,8 +7,11 @@
 
 namespace floret {
 
-/// output = start + input × panels. Each sum takes its terms in order of depth, so cutting a
-/// product by rows, by panels or (with `start` as the output so far) by depth changes no bit.
+/// One long chain of additions loses too much: GPT-2's logits end up 3e-3 from exact.
+constexpr int run_depth = 128;
+
+/// output = start + input × panels. Each run of run_depth terms is summed in order from zero, and
+/// then added to the total. So cutting a product by rows, by panels or between runs changes no bit.
 struct Product {
   Rows input;
   int rows = 0;

@@ -15,45 +15,62 @@ constexpr int tile_rows = 6;
 /// How many bytes ahead of a sum its panel is requested from memory.
 constexpr int prefetch_distance = 1024;
 
-/// Keeps `Height` rows of `Panels` panels in registers through the whole depth.
+/// The sums of `Height` rows and `Panels` panels, which stay in registers.
 template <class Lanes, class Element, int Height, int Panels>
-void multiply_tile(const Product& product, std::ptrdiff_t row, std::ptrdiff_t panel) {
+class Tile {
+public:
+  static void multiply(const Product& product, std::ptrdiff_t row, std::ptrdiff_t panel) {
+    const auto stride = static_cast<std::ptrdiff_t>(product.panel_stride / sizeof(Element));
+    const Element* const weights =
+        reinterpret_cast<const Element*>(product.panels) + panel * stride;
+    const Rows output = product.output.from(row, panel * panel_width);
+    const float* start = product.start;
+    std::ptrdiff_t start_stride = product.start_stride;
+    if (start) start += row * start_stride + panel * panel_width;
+    for (std::ptrdiff_t k = 0; k < product.depth; k += run_depth) {
+      Tile tile;
+      tile.sum(product.input.from(row, k), weights + k * panel_width, stride,
+               product.depth - k < run_depth ? product.depth - k : run_depth);
+      tile.store(start, start_stride, output);
+      start = output.data;
+      start_stride = output.stride;
+    }
+  }
+
+private:
   using Vector = typename Lanes::Vector;
-  constexpr std::ptrdiff_t lanes = sizeof(Vector) / sizeof(float);
-  constexpr int per_panel = panel_width / lanes;
-  constexpr int width = Panels * per_panel;
-  const std::ptrdiff_t column = panel * panel_width;
+  static constexpr std::ptrdiff_t lanes = sizeof(Vector) / sizeof(float);
+  static constexpr int per_panel = panel_width / lanes;
+  static constexpr int width = Panels * per_panel;
 
-  std::array<std::array<Vector, width>, Height> sums;
-  for (int r = 0; r < Height; ++r) {
-    for (int v = 0; v < width; ++v) {
-      const std::ptrdiff_t offset = (row + r) * product.start_stride + column + v * lanes;
-      sums[r][v] = product.start ? Lanes::load(product.start + offset) : Vector{};
-    }
-  }
-
-  const Rows input = product.input.from(row);
-  const auto stride = static_cast<std::ptrdiff_t>(product.panel_stride / sizeof(Element));
-  const Element* weights = reinterpret_cast<const Element*>(product.panels) + panel * stride;
+  void sum(Rows input, const Element* weights, std::ptrdiff_t stride, std::ptrdiff_t depth) {
 #pragma GCC unroll 2
-  for (std::ptrdiff_t k = 0; k < product.depth; ++k, weights += panel_width) {
-    std::array<Vector, width> loaded;
-    for (int v = 0; v < width; ++v) {
-      const Element* const from = weights + v / per_panel * stride + v % per_panel * lanes;
-      if (v % per_panel == 0) __builtin_prefetch(from + prefetch_distance / sizeof(Element));
-      loaded[v] = Lanes::load(from);
-    }
-    for (int r = 0; r < Height; ++r) {
-      const Vector x = Lanes::broadcast(input[r][k]);
-      for (int v = 0; v < width; ++v) sums[r][v] = Lanes::multiply_add(x, loaded[v], sums[r][v]);
+    for (std::ptrdiff_t k = 0; k < depth; ++k, weights += panel_width) {
+      std::array<Vector, width> loaded;
+      for (int v = 0; v < width; ++v) {
+        const Element* const from = weights + v / per_panel * stride + v % per_panel * lanes;
+        if (v % per_panel == 0) __builtin_prefetch(from + prefetch_distance / sizeof(Element));
+        loaded[v] = Lanes::load(from);
+      }
+      for (int r = 0; r < Height; ++r) {
+        const Vector x = Lanes::broadcast(input[r][k]);
+        for (int v = 0; v < width; ++v)
+          sums_[r][v] = Lanes::multiply_add(x, loaded[v], sums_[r][v]);
+      }
     }
   }
 
-  const Rows output = product.output.from(row, column);
-  for (int r = 0; r < Height; ++r) {
-    for (int v = 0; v < width; ++v) Lanes::store(sums[r][v], output[r] + v * lanes);
+  void store(const float* start, std::ptrdiff_t start_stride, Rows output) const {
+    for (int r = 0; r < Height; ++r) {
+      for (int v = 0; v < width; ++v) {
+        const Vector before = start ? Lanes::load(start + r * start_stride + v * lanes) : Vector{};
+        Lanes::store(before + sums_[r][v], output[r] + v * lanes);
+      }
+    }
   }
-}
+
+  std::array<std::array<Vector, width>, Height> sums_{};
+};
 
 /// A low tile takes several panels, to have enough independent sums in flight.
 template <class Lanes, class Element, int Height,
@@ -62,7 +79,7 @@ template <class Lanes, class Element, int Height,
                                       : 1)>
 void multiply_band(const Product& product, int row, int panel = 0) {
   for (; panel + Panels <= product.panel_count; panel += Panels) {
-    multiply_tile<Lanes, Element, Height, Panels>(product, row, panel);
+    Tile<Lanes, Element, Height, Panels>::multiply(product, row, panel);
   }
   if constexpr (Panels > 1) multiply_band<Lanes, Element, Height, Panels / 2>(product, row, panel);
 }

@@ -18,8 +18,7 @@ struct KvLayout {
 
   int value_panels() const { return divide_up(head_size, panel_width); }
   std::size_t key_panel_bytes() const { return size_of(dtype) * head_size * panel_width; }
-  std::size_t value_row_bytes() const { return size_of(dtype) * panel_width; }
-  std::size_t value_panel_bytes() const { return value_row_bytes() * page_tokens; }
+  std::size_t value_panel_bytes() const { return size_of(dtype) * page_tokens * panel_width; }
   std::size_t key_bytes() const { return key_panel_bytes() * (page_tokens / panel_width); }
   std::size_t head_bytes() const { return key_bytes() + value_panel_bytes() * value_panels(); }
   /// In whole system pages, so that each can be given back alone.
