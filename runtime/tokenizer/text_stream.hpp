@@ -16,6 +16,13 @@ public:
   std::string push(TokenId id);
   /// What was held back, with U+FFFD for a character that never ended.
   std::string finish();
+
+private:
+  std::string without_prompt(std::string text);
+
+  Tokenizer tokenizer_;
+  Decoder decoder_;
+  std::string held_prompt_;  ///< The end of the prompt's text, which the decoder has yet to give.
 };
 
 }  // namespace floret

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/model/model_shape.hpp"
+#include "runtime/tokenizer/decoder.hpp"
 
 namespace floret {
 
@@ -24,6 +25,10 @@ public:
   std::optional<TokenId> find(std::string_view token) const;
 
 private:
+  friend class TextStream;
+  Decoder fresh_decoder() const;
+  Decoder::Tokens visible_tokens(std::span<const TokenId> ids) const;
+
   struct Pipeline;
   std::shared_ptr<const Pipeline> pipeline_;
 };

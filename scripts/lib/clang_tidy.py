@@ -19,6 +19,8 @@ SCANNER = "clang-scan-deps-19"
 MAX_REMEMBERED = 5000
 # These differ between a developer's build and CI's, and have no bearing on a finding.
 IGNORED_FLAGS = ("-Werror", "-g", "-fsanitize", "-fno-sanitize", "-fdiagnostics")
+# clang blames the caller of std::stable_sort for what libstdc++ 12 uses inside. g++ still warns.
+ADDED_FLAGS = ("-Wno-deprecated-declarations",)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def read_units(database: Path) -> dict[Path, Unit]:
     units = {}
     for entry in json.loads(database.read_text()) if database.exists() else []:
         words = [w for w in shlex.split(entry["command"]) if not w.startswith(IGNORED_FLAGS)]
+        words += ADDED_FLAGS
         units[Path(entry["file"]).resolve()] = Unit(entry["directory"], entry["file"], words)
     return units
 

@@ -1,0 +1,131 @@
+#include "runtime/tokenizer/added_tokens.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "runtime/tokenizer/pattern.hpp"
+#include "runtime/tokenizer/utf8.hpp"
+
+namespace floret {
+namespace {
+
+using Piece = AddedTokens::Piece;
+
+bool is_word_character(std::string_view character) {
+  static const Pattern word = Pattern::regex(fmt::format("[{}]", word_characters));
+  return !character.empty() && word.partition(character).front().matched;
+}
+
+bool touches_word(std::string_view before, std::string_view after) {
+  return is_word_character(utf8::last_character(before)) ||
+         is_word_character(utf8::first_character(after));
+}
+
+/// Cuts out the leftmost, and then the longest, tokens.
+void cut(const Fragment& fragment, const TokenTrie& tokens, std::vector<Piece>& pieces) {
+  const std::string_view text = fragment.text;
+  std::size_t taken = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const AddedToken* token = tokens.longest_prefix(text.substr(at));
+    if (token == nullptr) {
+      ++at;
+      continue;
+    }
+    std::size_t begin = std::exchange(at, at + token->text.size());
+    const std::string_view before = text.substr(0, begin);
+    const std::string_view after = text.substr(at);
+    if (token->single_word && touches_word(before, after)) continue;
+
+    if (token->lstrip) {
+      const std::string_view free = before.substr(std::min(taken, begin));
+      begin = taken + free.size() - utf8::trailing_space(free);
+    }
+    // Space that an earlier token stripped is not scanned again.
+    const std::size_t reach = std::max(at, taken);
+    const std::size_t end = token->rstrip ? reach + utf8::leading_space(text.substr(reach)) : at;
+    if (taken < begin) pieces.emplace_back(fragment.slice(taken, begin));
+    if (begin < end) pieces.emplace_back(token->id);
+    taken = end;
+  }
+  if (taken < text.size()) pieces.emplace_back(fragment.slice(taken, text.size()));
+}
+
+}  // namespace
+
+void TokenTrie::insert(const AddedToken& token) {
+  std::size_t node = 0;
+  for (const char byte : token.text) {
+    node = nodes_[node].children.try_emplace(byte, nodes_.size()).first->second;
+    if (node == nodes_.size()) nodes_.emplace_back();
+  }
+  nodes_[node].token = token;
+}
+
+const AddedToken* TokenTrie::longest_prefix(std::string_view text) const {
+  const AddedToken* longest = nullptr;
+  const Node* node = nodes_.data();
+  for (const char byte : text) {
+    const auto child = node->children.find(byte);
+    if (child == node->children.end()) break;
+    node = &nodes_[child->second];
+    if (node->token) longest = &*node->token;
+  }
+  return longest;
+}
+
+AddedTokens::AddedTokens(const Setting& list, const Vocabulary& vocabulary, Normalizer normalizer)
+    : normalizer_(std::move(normalizer)) {
+  // `tokenizers` numbers new tokens from the end of the vocabulary, whatever the file's "id" says.
+  auto next_id = static_cast<TokenId>(vocabulary.size());
+  for (const Setting& entry : list ? list.items() : std::vector<Setting>{}) {
+    const std::string content = entry["content"].text();
+    if (content.empty()) continue;
+    const auto [known, is_new] = ids_.try_emplace(content);
+    if (is_new) {
+      const auto in_vocabulary = vocabulary.find(content);
+      known->second = in_vocabulary ? *in_vocabulary : next_id++;
+    }
+    const bool special = entry["special"].flag(false);
+    const bool normalized = entry["normalized"].flag(!special);
+    tokens_[known->second] = {
+        .id = known->second,
+        .text = normalized ? normalizer_.normalize({content}).text : content,
+        .special = special,
+        .normalized = normalized,
+        .single_word = entry["single_word"].flag(false),
+        .lstrip = entry["lstrip"].flag(false),
+        .rstrip = entry["rstrip"].flag(false),
+    };
+  }
+  for (const auto& [id, token] : tokens_) {
+    (token.normalized ? in_normalized_text_ : in_raw_text_).insert(token);
+  }
+}
+
+std::vector<Piece> AddedTokens::extract(std::string_view text) const {
+  std::vector<Piece> raw;
+  cut({std::string(text), true}, in_raw_text_, raw);
+  std::vector<Piece> pieces;
+  for (Piece& piece : raw) {
+    if (auto* fragment = std::get_if<Fragment>(&piece)) {
+      cut(normalizer_.normalize(std::move(*fragment)), in_normalized_text_, pieces);
+    } else {
+      pieces.push_back(std::move(piece));
+    }
+  }
+  return pieces;
+}
+
+std::optional<TokenId> AddedTokens::find(std::string_view content) const {
+  const auto found = ids_.find(content);
+  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+const AddedToken* AddedTokens::with_id(TokenId id) const {
+  const auto found = tokens_.find(id);
+  return found == tokens_.end() ? nullptr : &found->second;
+}
+
+}  // namespace floret

@@ -1,0 +1,82 @@
+#include "runtime/tokenizer/tokenizer.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/tokenizer/added_tokens.hpp"
+#include "runtime/tokenizer/bpe.hpp"
+#include "runtime/tokenizer/post_processor.hpp"
+#include "runtime/tokenizer/pre_tokenizer.hpp"
+#include "runtime/tokenizer/utf8.hpp"
+
+namespace floret {
+
+struct Tokenizer::Pipeline {
+  explicit Pipeline(const Setting& file)
+      : model(file["model"]),
+        added(file["added_tokens"], model.vocabulary(), Normalizer(file["normalizer"])),
+        pre_tokenizer(file["pre_tokenizer"]),
+        post_processor(PostProcessor::read(file["post_processor"])),
+        decoder(file["decoder"]) {}
+
+  /// Appends the tokens of the text itself.
+  void encode(std::string_view text, std::vector<TokenId>& ids) const {
+    for (AddedTokens::Piece& piece : added.extract(text)) {
+      if (const auto* id = std::get_if<TokenId>(&piece)) {
+        ids.push_back(*id);
+        continue;
+      }
+      for (const Fragment& word : pre_tokenizer.split(std::get<Fragment>(std::move(piece)))) {
+        model.encode(word.text, ids);
+      }
+    }
+  }
+
+  Bpe model;
+  AddedTokens added;
+  PreTokenizer pre_tokenizer;
+  PostProcessor post_processor;
+  Decoder decoder;
+};
+
+Tokenizer::Tokenizer(std::string_view json, std::string_view source)
+    : pipeline_(std::make_shared<const Pipeline>(Setting(parse_json(json, source), source))) {}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text) const {
+  if (text.size() > max_text_bytes) refuse("the text is longer than {} bytes", max_text_bytes);
+  if (const std::size_t valid = utf8::valid_size(text); valid < text.size()) {
+    refuse("the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it first", valid,
+           static_cast<unsigned char>(text[valid]));
+  }
+  const auto& [before, after] = pipeline_->post_processor;
+  std::vector<TokenId> ids = before;
+  pipeline_->encode(text, ids);
+  ids.insert(ids.end(), after.begin(), after.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids) const {
+  return fresh_decoder().feed(visible_tokens(ids), Decoder::Input::ends);
+}
+
+std::optional<TokenId> Tokenizer::find(std::string_view token) const {
+  if (const auto id = pipeline_->added.find(token)) return id;
+  return pipeline_->model.vocabulary().find(token);
+}
+
+Decoder Tokenizer::fresh_decoder() const { return pipeline_->decoder; }
+
+Decoder::Tokens Tokenizer::visible_tokens(std::span<const TokenId> ids) const {
+  Decoder::Tokens tokens;
+  for (const TokenId id : ids) {
+    if (const AddedToken* added = pipeline_->added.with_id(id)) {
+      if (!added->special) tokens.push_back(added->text);
+    } else if (const auto text = pipeline_->model.vocabulary().text(id)) {
+      tokens.emplace_back(*text);
+    }
+  }
+  return tokens;
+}
+
+}  // namespace floret
