@@ -135,8 +135,10 @@ void HubClient::refuse_as(const HttpResponse& response, const std::string& subje
   if (code == "RevisionNotFound") refuse("{}: the model has no such revision", problem);
   if (response.status == 403) refuse("{}: access is denied; {}", problem, token_advice);
   if (response.status == 401 || response.status == 404) {
-    refuse("{}: there is no such model or local folder; check the name, and if it is private, {}",
-           problem, token_advice);
+    refuse(
+        "{}: there is no such model, revision or local folder; check the name, and if it is "
+        "private, {}",
+        problem, token_advice);
   }
   fail(Fault::gone, "{}; check HF_ENDPOINT", problem);
 }

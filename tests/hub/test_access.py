@@ -121,7 +121,7 @@ def test_follows_a_renamed_model_but_not_a_loop(hub, probe, commit):
 
 
 def test_refusals_name_the_cause_and_the_remedy(hub, probe):
-    assert "no such model or local folder" in probe.error(2, "org/typo", "config")
+    assert "no such model, revision or" in probe.error(2, "org/typo", "config")
     assert "no such revision" in probe.error(2, f"{MODEL}@typo", "config")
     assert "no such revision" in probe.error(2, f"{MODEL}@{'0' * 40}", "config")
     hub.token = "hf_test"
