@@ -97,6 +97,7 @@ def test_the_token_goes_to_the_hub_and_not_to_the_cdn(hub, probe, tmp_path, sour
     if source == "variable":
         probe.environment["HF_TOKEN"] = "hf_test"
     else:
+        del probe.environment["HF_TOKEN_PATH"]
         (tmp_path / "huggingface").mkdir()
         (tmp_path / "huggingface" / "token").write_text("hf_test\n")
     assert probe(MODEL, "tensor=a") == [A]

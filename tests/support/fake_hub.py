@@ -107,7 +107,7 @@ class FakeHub:
             "HF_HUB_CACHE": str(home / "huggingface" / "hub"),
             "HF_HUB_OFFLINE": "",
             "HF_TOKEN": "",
-            "HF_TOKEN_PATH": "",
+            "HF_TOKEN_PATH": str(home / "huggingface" / "token"),
             "FLORET_HOME": str(home / "floret"),
             "no_proxy": "127.0.0.1",
         }
