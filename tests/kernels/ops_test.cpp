@@ -1,0 +1,148 @@
+// Each tuned op against its LibTorch form, on sizes that fill no vector, panel, tile or page.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <doctest/doctest.h>
+
+#include "kernels/ops/form.hpp"
+#include "kernels/storage/mapping.hpp"
+#include "kernels/threads/thread_pool.hpp"
+#include "tests/kernels/harness.hpp"
+
+namespace floret::test {
+namespace {
+
+std::vector<float> random_floats(int count, unsigned seed) {
+  const Tensor tensor = random_tensor({count}, seed);
+  return {tensor.floats().begin(), tensor.floats().end()};
+}
+
+Linear random_linear(DType dtype, int inputs, int outputs, bool bias) {
+  const Tensor weights =
+      random_tensor({outputs, inputs}, 1, 1 / std::sqrt(static_cast<float>(inputs)));
+  const std::size_t bytes = PackedMatrix::bytes_for(dtype, inputs, outputs);
+  Linear linear{{dtype, inputs, outputs, reserve_memory(bytes, PageSize::normal)}};
+  REQUIRE(linear.weight.pack(
+      0, outputs, {weights.bytes().data(), DType::f32, static_cast<std::size_t>(inputs), 1}));
+  if (bias) linear.bias = random_floats(round_up(outputs, panel_width), 2);
+  return linear;
+}
+
+void check_forms_agree(const Program& program, const Tensor& input, int width,
+                       const Batch& batch = {}) {
+  const Tensor reference(DType::f32, {input.size(0), width});
+  make_torch_form(1)->run(program, batch, input, reference);
+  for (const std::string& set : instruction_sets()) {
+    CAPTURE(set);
+    const ForcedInstructionSet forced(set);
+    ThreadPool pool(2);
+    const Tensor tuned = random_tensor(reference.shape(), 9);
+    make_tuned_form(pool)->run(program, batch, input, tuned);
+    CHECK(largest_difference(tuned, reference) < 2e-5);
+  }
+}
+
+TEST_CASE("linear") {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    for (const auto& size : {std::pair{1, 1}, {7, 15}, {129, 113}, {2051, 530}}) {
+      const Linear linear = random_linear(dtype, size.first, size.second, size.first != 7);
+      for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 13, 101}) {
+        INFO(name_of(dtype), " ", tokens, " x ", size.first, " x ", size.second);
+        check_forms_agree([&](Ops& ops, Value x) { return ops.linear(x, linear); },
+                          random_tensor({tokens, size.first}, 3), size.second);
+      }
+    }
+  }
+}
+
+TEST_CASE("the gradient of a linear layer of several tiles is the product with its transpose") {
+  const Linear linear = random_linear(DType::bf16, 2051, 1100, true);
+  const Tensor gradient = random_tensor({1, 1100}, 4);
+  const Tensor result = input_gradient([&](Ops& ops, Value x) { return ops.linear(x, linear); }, {},
+                                       random_tensor({1, 2051}, 5), gradient, 2);
+  const Tensor weights(DType::f32, {2051, 1100});
+  linear.weight.unpack(0, 1100, {weights.floats().data(), 1100});
+  const Tensor wanted(DType::f32, result.shape());
+  for (int i = 0; i < 2051; ++i) {
+    const auto row = weights.slice(i, i + 1).floats();
+    wanted.floats()[i] = static_cast<float>(
+        std::inner_product(row.begin(), row.end(), gradient.floats().begin(), 0.0));
+  }
+  CHECK(largest_difference(result, wanted) < 2e-5);
+}
+
+TEST_CASE("norm") {
+  for (const Norm::Kind kind : {Norm::Kind::layer, Norm::Kind::rms}) {
+    for (const int width : {1, 7, 8, 83, 4544}) {
+      CAPTURE(width);
+      Norm norm{kind, 1e-2F, random_floats(width, 1)};
+      if (kind == Norm::Kind::layer) norm.bias = random_floats(width, 2);
+      check_forms_agree([&](Ops& ops, Value x) { return ops.norm(x, norm); },
+                        random_tensor({5, width}, 3), width);
+    }
+  }
+}
+
+TEST_CASE("activations, plain and gated, and add") {
+  const Tensor input = random_tensor({3, 2L * 37}, 1, 2);
+  for (const Activation activation :
+       {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu}) {
+    CAPTURE(static_cast<int>(activation));
+    const auto activate = [&](Ops& ops, Value x) { return ops.activate(x, activation); };
+    check_forms_agree(activate, input, 2 * 37);
+
+    const Tensor extremes(DType::f32, {1, 7});
+    std::ranges::copy(std::array{-1e10F, -200.F, -88.F, 0.F, 88.F, 200.F, 1e10F},
+                      extremes.floats().begin());
+    check_forms_agree(activate, extremes, 7);
+
+    const auto gate_and_add = [&](Ops& ops, Value x) {
+      const auto [gate, up] = x.split(37, 37);
+      return ops.add(ops.gated(gate, up, activation), up);
+    };
+    check_forms_agree(gate_and_add, input, 37);
+  }
+}
+
+TEST_CASE("rotary") {
+  const Batch batch{{{0, 0, 3}, {3, 131000, 2}, {5, 31, 1}}};
+  for (const int half : {1, 7, 32}) {
+    CAPTURE(half);
+    const Rotary rotary{random_floats(half, 1), 1.25F};
+    check_forms_agree([&](Ops& ops, Value x) { return ops.rotary(x, rotary); },
+                      random_tensor({6, 6L * half}, 2), 6 * half, batch);
+  }
+}
+
+void check_attention(const Attention& attention, DType cache_type) {
+  const int queries = attention.heads * attention.head_size;
+  const int keys = attention.kv_heads * attention.head_size;
+  const auto attend = [&](Ops& ops, Value x) {
+    const auto [q, k, v] = x.split(queries, keys, keys);
+    return ops.attention(q, k, v, attention);
+  };
+  KvStore cache({cache_type, attention.kv_heads, attention.head_size}, 7);
+  const PageTable first{5, 0, 3, 6};
+  const PageTable second{2, 4};
+  const PageTable third{1};
+  check_forms_agree(attend, random_tensor({93, queries + 2 * keys}, 1), queries,
+                    {{{0, 0, 61, &first}, {61, 0, 32, &second}}, &cache});
+  check_forms_agree(attend, random_tensor({42, queries + 2 * keys}, 2), queries,
+                    {{{0, 32, 1, &second}, {1, 61, 40, &first}, {41, 0, 1, &third}}, &cache});
+}
+
+TEST_CASE("attention") {
+  for (const DType cache_type : {DType::f32, DType::f16}) {
+    for (const int head_size : {1, 13, 64, 150}) {
+      INFO(name_of(cache_type), " heads of ", head_size);
+      const float scale = 1 / std::sqrt(static_cast<float>(head_size));
+      check_attention({3, 3, head_size, scale, {4, 0.25F, 0.01F}}, cache_type);
+      check_attention({10, 2, head_size, scale}, cache_type);
+      check_attention({29, 1, head_size, scale}, cache_type);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace floret::test
