@@ -46,12 +46,16 @@ std::string system_error_text() { return std::generic_category().message(errno);
 std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) refuse("cannot read {}: {}", path.string(), system_error_text());
+  return read_all(file.get(), path.string(), limit);
+}
+
+std::string read_all(int fd, std::string_view name, std::size_t limit) {
   std::string content;
   std::array<char, 65536> buffer{};
-  while (const ssize_t count = ::read(file.get(), buffer.data(), buffer.size())) {
-    if (count < 0) refuse("cannot read {}: {}", path.string(), system_error_text());
+  while (const ssize_t count = ::read(fd, buffer.data(), buffer.size())) {
+    if (count < 0) refuse("cannot read {}: {}", name, system_error_text());
     content.append(buffer.data(), static_cast<std::size_t>(count));
-    if (content.size() > limit) refuse("{} is larger than {} bytes", path.string(), limit);
+    if (content.size() > limit) refuse("{} is larger than {} bytes", name, limit);
   }
   return content;
 }

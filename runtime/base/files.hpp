@@ -24,8 +24,11 @@ private:
 /// What errno says now.
 std::string system_error_text();
 
+constexpr std::size_t default_read_limit = 256U << 20U;
+
 /// Refuses a file that cannot be read or holds more than `limit` bytes.
-std::string read_file(const std::filesystem::path& path, std::size_t limit = 256U << 20U);
+std::string read_file(const std::filesystem::path& path, std::size_t limit = default_read_limit);
+std::string read_all(int fd, std::string_view name, std::size_t limit = default_read_limit);
 
 enum class IfPresent { replace, keep };
 

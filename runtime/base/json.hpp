@@ -9,4 +9,8 @@ namespace floret {
 /// Parses JSON of bounded depth. An error names `source`, the line and the cause.
 nlohmann::json parse_json(std::string_view text, std::string_view source);
 
+/// The same for a file that a person wrote: it may have comments, a byte-order mark or be UTF-16,
+/// and a key that stands twice is refused.
+nlohmann::json parse_typed_json(std::string_view bytes, std::string_view source);
+
 }  // namespace floret

@@ -157,6 +157,8 @@ Key Identity::curve_secret() const {
   return key;
 }
 
+Key Identity::secret_for(std::string_view purpose) const { return derive(curve_secret(), purpose); }
+
 bool verify(const PeerId& signer, std::string_view purpose, std::string_view message,
             std::string_view signature) {
   const std::string text = fmt::format("{}\n{}", purpose, message);

@@ -58,6 +58,8 @@ public:
   std::string sign(std::string_view purpose, std::string_view message) const;
   /// What a node answers connections with, so that a caller knows whom it reached.
   Key curve_secret() const;
+  /// A secret that this identity can always derive again, and that says nothing of its key.
+  Key secret_for(std::string_view purpose) const;
 
 private:
   PeerId id_{};

@@ -141,7 +141,8 @@ private:
     std::erase_if(links_, [&](const auto& entry) {
       const auto& [node, link] = entry;
       if (stalled) link->excuse_silence(now);
-      for (Message& message : link->service(now)) turn.replies.emplace_back(node, std::move(message));
+      for (Message& message : link->service(now))
+        turn.replies.emplace_back(node, std::move(message));
       if (const auto& loss = link->loss()) turn.losses[node] = *loss;
       if (link->loss() || link->is_idle(now)) return true;
       turn.note(link->is_blocked(), link->has_input());

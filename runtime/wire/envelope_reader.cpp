@@ -72,7 +72,7 @@ Step read(const fb::Step* in) {
     step.rows.push_back({row->row(), row->position(), row->count()});
   }
   for (const fb::Hop* hop : *in->onward()) {
-    const Endpoint node{Address::parse(read_text(hop->address(), 300)), read_key(hop->node())};
+    const Endpoint node{read_address(hop->address()), read_key(hop->node())};
     step.onward.push_back({node, hop->session()});
   }
   return step;
@@ -100,6 +100,7 @@ Body read_body(const fb::Envelope& in) {
     case fb::Body::KeepAlive: return KeepAlive{read_numbers(in.body_as_KeepAlive()->sessions())};
     case fb::Body::Close: return Close{in.body_as_Close()->session()};
     case fb::Body::SessionEnded: return read(in.body_as_SessionEnded());
+    case fb::Body::DialBack: return DialBack{read_address(in.body_as_DialBack()->address())};
     case fb::Body::Chunk: return Chunk{};
     case fb::Body::Ping: return Ping{};
     case fb::Body::Pong: return Pong{};

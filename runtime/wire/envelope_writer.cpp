@@ -82,6 +82,10 @@ auto write(Builder& out, const KeepAlive& alive) {
   return fb::CreateKeepAliveDirect(out, &alive.sessions);
 }
 
+auto write(Builder& out, const DialBack& request) {
+  return fb::CreateDialBackDirect(out, to_string(request.address).c_str());
+}
+
 auto write(Builder& out, const Cancel& cancel) { return fb::CreateCancel(out, cancel.request); }
 auto write(Builder& out, const Close& close) { return fb::CreateClose(out, close.session); }
 auto write(Builder& out, const Result&) { return fb::CreateResult(out); }

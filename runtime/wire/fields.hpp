@@ -29,7 +29,8 @@ const Table* verified(const std::string& buffer, const char* identifier = nullpt
 }
 
 template <class Table>
-std::string finish(Builder& out, flatbuffers::Offset<Table> root, const char* identifier = nullptr) {
+std::string finish(Builder& out, flatbuffers::Offset<Table> root,
+                   const char* identifier = nullptr) {
   out.Finish(root, identifier);
   return {reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()};
 }
@@ -55,6 +56,10 @@ inline Key read_key(const Bytes* bytes) {
 
 inline std::string read_text(const flatbuffers::String* text, std::size_t limit = 200) {
   return printable(text->string_view(), limit);
+}
+
+inline Address read_address(const flatbuffers::String* text) {
+  return Address::parse(read_text(text, 300));
 }
 
 inline BlockRange read_range(const fb::BlockRange* blocks) {

@@ -103,12 +103,17 @@ struct SessionEnded {
   Failure cause;
 };
 
+struct DialBack {
+  Address address;
+};
+
 struct Chunk {};
 struct Ping {};
 struct Pong {};
 
-using Body = std::variant<Failure, Result, InfoRequest, NodeInfo, Forward, Backward, Cancel, Open,
-                          Step, StepDone, KeepAlive, Close, SessionEnded, Chunk, Ping, Pong>;
+using Body =
+    std::variant<Failure, Result, InfoRequest, NodeInfo, Forward, Backward, Cancel, Open, Step,
+                 StepDone, KeepAlive, Close, SessionEnded, DialBack, Chunk, Ping, Pong>;
 
 struct Message {
   RequestId id = 0;
@@ -118,6 +123,10 @@ struct Message {
   template <class Kind>
   const Kind* as() const {
     return std::get_if<Kind>(&body);
+  }
+
+  void throw_if_failure() const {
+    if (const auto* failure = as<Failure>()) throw Error(failure->fault, failure->message);
   }
 };
 

@@ -42,23 +42,23 @@ flatbuffers::Offset<fb::NodeRecord> fields::write_record(Builder& out, const Nod
                                  maths.device.c_str(), maths.kernels.c_str(), maths.wire.c_str());
   const fb::BlockRange blocks(record.blocks.begin, record.blocks.end);
   const fb::BlockRange target(record.target.begin, record.target.end);
-  return fb::CreateNodeRecord(out, id, record.sequence, address,
-                              static_cast<fb::NodeState>(record.state), version, model, &blocks,
-                              arithmetic, record.blocks_per_second, record.capacity, record.pinned,
-                              &target);
+  return fb::CreateNodeRecord(
+      out, id, record.sequence, address, static_cast<fb::NodeState>(record.state), version, model,
+      &blocks, arithmetic, record.blocks_per_second, record.capacity, record.pinned, &target);
 }
 
 NodeRecord fields::read_record(const fb::NodeRecord& in) {
   const fb::Arithmetic& maths = *in.arithmetic();
   NodeRecord record{
-      .endpoint = {Address::parse(read_text(in.address(), 300)), read_key(in.id())},
+      .endpoint = {read_address(in.address()), read_key(in.id())},
       .sequence = in.sequence(),
       .state = read_enum<NodeState>(in.state(), "node state"),
       .version = read_text(in.version()),
       .model = read_model(in.model()),
       .blocks = read_range(in.blocks()),
       .arithmetic = {read_text(maths.weights()), read_text(maths.cache()),
-                     read_text(maths.device()), read_text(maths.kernels()), read_text(maths.wire())},
+                     read_text(maths.device()), read_text(maths.kernels()),
+                     read_text(maths.wire())},
       .blocks_per_second = in.blocks_per_second(),
       .capacity = in.capacity(),
       .pinned = in.pinned(),

@@ -5,14 +5,12 @@
 #include <string_view>
 
 #include "runtime/model/block_range.hpp"
+#include "runtime/model/model_card.hpp"
 #include "runtime/net/address.hpp"
 #include "runtime/net/keys.hpp"
 
 // What a node says about itself. schemas/record.fbs explains each field.
 namespace floret {
-
-/// No model is deeper, so tables indexed by a peer's block numbers are bounded.
-constexpr int max_model_depth = 4096;
 
 /// Where a node listens, and the key that it must prove there.
 struct Endpoint {
@@ -25,15 +23,6 @@ struct Endpoint {
 enum class NodeState { joining, online, leaving };
 
 std::string_view name_of(NodeState state);
-
-struct ModelCard {
-  std::string digest;
-  std::string name;
-  std::string revision;
-  int num_blocks = 0;
-  int hidden_size = 0;
-  int context_length = 0;
-};
 
 struct Arithmetic {
   std::string weights;

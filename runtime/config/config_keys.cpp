@@ -1,0 +1,128 @@
+#include <sched.h>
+
+#include "runtime/base/error.hpp"
+#include "runtime/config/node_config.hpp"
+#include "runtime/discovery/membership.hpp"
+#include "runtime/wire/record.hpp"
+
+namespace floret {
+namespace {
+
+using namespace std::chrono_literals;
+using Config = NodeConfig;
+using Text = const std::string&;
+using enum ConfigKey::Kind;
+
+int parse_count(std::string_view text, int most) {
+  const std::int64_t count = parse_integer(text);
+  if (count < 1 || count > most) refuse("{} is not between 1 and {}", count, most);
+  return static_cast<int>(count);
+}
+
+Duration parse_period(std::string_view text, Duration least) {
+  const Duration period = parse_duration(text);
+  if (period < least) refuse("{} is less than {}", text, format_duration(least));
+  return period;
+}
+
+Duration parse_period_or_zero(std::string_view text) {
+  return parse_duration(text) == 0s ? 0s : parse_period(text, 10ms);
+}
+
+void add_peer(Config& config, Text peer) {
+  if (Invitation::looks_like_one(peer)) {
+    Invitation::parse(peer);
+  } else {
+    Address::parse(peer);
+  }
+  config.join.push_back(peer);
+}
+
+void check_device(Config&, Text device) {
+  if (device != "cpu") refuse("'{}' is not available: this release computes on 'cpu' only", device);
+}
+
+constexpr auto keys = std::to_array<ConfigKey>({
+    {"model", "MODEL", "A Hugging Face id or a folder; without one the node is a bootstrap peer",
+     [](Config& c, Text v) { c.model = v; }, model},
+    {"blocks", "A:B", "Serve exactly these blocks, and never move",
+     [](Config& c, Text v) { c.blocks = BlockRange::parse(v); }},
+    {"num_blocks", "N", "Serve this many, wherever they help most (default: as many as fit)",
+     [](Config& c, Text v) { c.num_blocks = parse_count(v, max_model_depth); }},
+    {"max_memory", "SIZE", "For weights, cache and scratch (default: most of what is free)",
+     [](Config& c, Text v) { c.max_memory = parse_size(v); }},
+    {"kv_cache_size", "SIZE", "The KV cache's budget (default: 8192 tokens for each block)",
+     [](Config& c, Text v) { c.kv_cache_size = parse_size(v); }},
+    {"device", "DEVICE", "Where to compute: cpu", check_device},
+    {"weights", "TYPE", "native, f32, bf16 or f16 (default: native)",
+     [](Config& c, Text v) { c.compute.weights = parse_weights(v); }},
+    {"kernels", "FORM", "tuned, or libtorch for the reference (default: tuned)",
+     [](Config& c, Text v) { c.compute.kernels = parse_kernels(v); }},
+    {"threads", "N", "Compute threads (default: every core)",
+     [](Config& c, Text v) { c.compute.threads = parse_threads(v); }},
+
+    {"listen", "HOST:PORT", "For TCP and UDP; port 0 picks a free one (default: 127.0.0.1:7470)",
+     [](Config& c, Text v) { c.listen = Address::parse(v); }},
+    {"announce", "HOST:PORT", "Where others reach this node, if not where it listens",
+     [](Config& c, Text v) { c.announce = Address::parse(v); }},
+    {"join", "PEER", "HOST:PORT of any member, or an invitation; may repeat", add_peer, list},
+    {"swarm_key", "FILE", "The swarm's secret (default: an invitation's, else the saved one)",
+     [](Config& c, Text v) { c.swarm_key = v; }, path},
+    {"state_dir", "DIR", "Keeps the node's identity, peers and last blocks",
+     [](Config& c, Text v) { c.state_dir = v; }, path},
+
+    {"min_batch_size", "TOKENS", "A smaller batch waits for company (default: 1)",
+     [](Config& c, Text v) { c.min_batch_size = parse_count(v, 1 << 20); }},
+    {"max_batch_wait", "TIME", "The longest such wait (default: 10ms)",
+     [](Config& c, Text v) { c.max_batch_wait = parse_duration(v); }},
+    {"max_batch_size", "TOKENS", "The largest batch, and the largest task (default: 2048)",
+     [](Config& c, Text v) { c.max_batch_size = parse_count(v, 1 << 20); }},
+    {"prefetch_batches", "N", "Batches that each pool keeps staged (default: 1)",
+     [](Config& c, Text v) { c.prefetch_batches = parse_count(v, 64); }},
+    {"sender_threads", "N", "Large replies that are encoded at once (default: 1)",
+     [](Config& c, Text v) { c.sender_threads = parse_count(v, 64); }},
+    {"num_handlers", "N", "Requests that handlers work on at once (default: 8)",
+     [](Config& c, Text v) { c.num_handlers = parse_count(v, 1024); }},
+
+    {"session_timeout", "TIME", "Ends a session that takes no step (default: 5m)",
+     [](Config& c, Text v) { c.session_timeout = parse_period(v, 100ms); }},
+    {"client_timeout", "TIME", "Ends the sessions of a client that is silent (default: 10s)",
+     [](Config& c, Text v) { c.client_timeout = parse_period(v, 1s); }},
+    {"drain_timeout", "TIME", "How long clients get to move before the node leaves (default: 10s)",
+     [](Config& c, Text v) { c.drain_timeout = parse_duration(v); }},
+    {"update_period", "TIME", "Between announcements (default: 4s)",
+     [](Config& c, Text v) { c.update_period = parse_period(v, 100ms); }},
+    {"expiration", "TIME", "How long an announcement lasts (default: three periods)",
+     [](Config& c, Text v) { c.expiration = parse_period(v, 100ms); }},
+    {"balance_period", "TIME", "Between looks for a better range; 0 never moves (default: 4s)",
+     [](Config& c, Text v) { c.balance_period = parse_period_or_zero(v); }},
+    {"stats_report_interval", "TIME", "Logs each pool's rates and queue (default: 0, never)",
+     [](Config& c, Text v) { c.stats_report_interval = parse_period_or_zero(v); }},
+});
+
+}  // namespace
+
+std::span<const ConfigKey> config_keys() { return keys; }
+
+int available_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+std::optional<DType> parse_weights(std::string_view text) {
+  if (text == "native") return std::nullopt;
+  for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
+    if (text == name_of(type)) return type;
+  }
+  refuse("'{}' is not one of native, f32, bf16 and f16", text);
+}
+
+int parse_threads(std::string_view text) { return parse_count(text, 1024); }
+
+Kernels parse_kernels(std::string_view text) {
+  if (text == "tuned") return Kernels::tuned;
+  if (text == "libtorch") return Kernels::libtorch;
+  refuse("'{}' is neither tuned nor libtorch", text);
+}
+
+}  // namespace floret

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/base/units.hpp"
+#include "runtime/model/block_range.hpp"
+#include "runtime/model/compute_options.hpp"
+#include "runtime/net/address.hpp"
+
+namespace floret {
+
+/// The cores that this process may use.
+int available_cores();
+
+/// "native" gives nothing.
+std::optional<DType> parse_weights(std::string_view text);
+Kernels parse_kernels(std::string_view text);
+int parse_threads(std::string_view text);
+
+/// A node's settings and their defaults. config_keys() says what each one means.
+struct NodeConfig {
+  std::string model;
+  std::optional<BlockRange> blocks;
+  std::optional<int> num_blocks;
+  ComputeOptions compute{.threads = available_cores()};
+  std::optional<std::uint64_t> max_memory;
+  std::optional<std::uint64_t> kv_cache_size;
+
+  std::optional<Address> listen;
+  std::optional<Address> announce;
+  std::vector<std::string> join;
+  std::optional<std::filesystem::path> swarm_key;
+  std::optional<std::filesystem::path> state_dir;
+
+  int min_batch_size = 1;
+  int max_batch_size = 2048;
+  Duration max_batch_wait = std::chrono::milliseconds(10);
+  int prefetch_batches = 1;
+  int sender_threads = 1;
+  int num_handlers = 8;
+
+  Duration session_timeout = std::chrono::minutes(5);
+  Duration client_timeout = std::chrono::seconds(10);
+  Duration drain_timeout = std::chrono::seconds(10);
+  Duration update_period = std::chrono::seconds(4);
+  std::optional<Duration> expiration;
+  Duration balance_period = std::chrono::seconds(4);
+  Duration stats_report_interval{};
+
+  Duration record_lifetime() const { return expiration.value_or(3 * update_period); }
+
+  /// Refuses an unknown key, a wrong value, and settings that contradict each other.
+  static NodeConfig parse(std::string_view json);
+};
+
+/// A key of the config file, which is also a flag of `serve`.
+struct ConfigKey {
+  enum class Kind { value, list, path, model };
+
+  std::string_view name;
+  std::string_view placeholder;
+  std::string_view meaning;
+  void (*apply)(NodeConfig&, const std::string&);
+  Kind kind = Kind::value;
+};
+
+std::span<const ConfigKey> config_keys();
+
+/// "--num-blocks" for num_blocks.
+std::string flag_for(const ConfigKey& key);
+
+struct ConfigOverride {
+  const ConfigKey* key;
+  std::string value;
+};
+
+/// The one JSON string that a node starts from: the file, with its paths made absolute, and the
+/// flags over it. Errors name the file or the flag.
+std::string compose_config(const std::optional<std::filesystem::path>& file,
+                           std::span<const ConfigOverride> flags);
+
+}  // namespace floret

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "runtime/discovery/dht.hpp"
+#include "runtime/wire/record.hpp"
+
+// Node records in the DHT. A record is a hint: its node may have died since it was written.
+namespace floret {
+
+void publish_record(Dht& dht, const NodeRecord& record, const Identity& identity, Duration lifetime,
+                    std::function<void()> done);
+
+/// Every genuine record, as it is found. A node may have several.
+void search_records(Dht& dht, std::function<void(NodeRecord)> found, std::function<void()> done);
+
+/// The newest record of each node, in order of id. Waits at most `patience` for dead members.
+std::vector<NodeRecord> read_records(Dht& dht, Duration patience = std::chrono::seconds(2));
+
+}  // namespace floret

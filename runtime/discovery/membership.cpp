@@ -1,0 +1,120 @@
+#include "runtime/discovery/membership.hpp"
+
+#include "runtime/base/environment.hpp"
+#include "runtime/base/error.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/base/text.hpp"
+
+namespace floret {
+namespace {
+
+// The numbers are these formats' versions.
+constexpr std::string_view scheme = "floret1://";
+constexpr std::string_view peers_label = "floret-peers-1";
+
+std::filesystem::path saved_key_file() { return state_home() / "swarm.key"; }
+std::filesystem::path saved_peers_file() { return state_home() / "peers"; }
+
+std::vector<std::string> join_from_environment() {
+  const std::string variable = environment("FLORET_JOIN").value_or("");
+  std::vector<std::string> entries;
+  for (const std::string_view word : split(variable, " \t\r\n")) {
+    for (const auto entry : split(word, Invitation::looks_like_one(word) ? "" : ",")) {
+      entries.emplace_back(entry);
+    }
+  }
+  return entries;
+}
+
+}  // namespace
+
+bool Invitation::looks_like_one(std::string_view text) {
+  return text.find('/') != std::string_view::npos && text.starts_with("floret");
+}
+
+Invitation Invitation::parse(std::string_view text) {
+  text = trim(text);
+  if (!text.starts_with(scheme)) {
+    refuse("an invitation starts with {}; `floret invite` prints one", scheme);
+  }
+  const auto parts = split(text.substr(scheme.size()), "/");
+  const auto secret = parts.size() == 2 ? key_from_hex(parts[1]) : std::nullopt;
+  if (!secret) refuse("the invitation is cut short or damaged; copy the whole line again");
+  Invitation invitation{.secret = *secret};
+  for (const auto address : split(parts[0], ",")) {
+    invitation.addresses.push_back(Address::parse(address));
+  }
+  return invitation;
+}
+
+std::string to_string(const Invitation& invitation) {
+  std::string addresses;
+  for (const Address& address : invitation.addresses) {
+    addresses += (addresses.empty() ? "" : ",") + to_string(address);
+  }
+  return fmt::format("{}{}/{}", scheme, addresses, to_hex(invitation.secret));
+}
+
+Membership Membership::resolve(std::vector<std::string> join,
+                               const std::optional<std::filesystem::path>& key_file) {
+  if (join.empty()) join = join_from_environment();
+  std::vector<Address> peers;
+  std::optional<Key> invited;
+  for (const std::string& entry : join) {
+    if (!Invitation::looks_like_one(entry)) {
+      peers.push_back(Address::parse(entry));
+      continue;
+    }
+    const Invitation invitation = Invitation::parse(entry);
+    if (invited && *invited != invitation.secret) refuse("the invitations are to different swarms");
+    invited = invitation.secret;
+    peers.insert(peers.end(), invitation.addresses.begin(), invitation.addresses.end());
+  }
+  if (join.empty()) peers = load_peers(saved_peers_file());
+  if (key_file) return {SwarmKey::load(*key_file), peers, !join.empty()};
+  return {invited ? SwarmKey(*invited) : SwarmKey::load_or_create(saved_key_file()), peers,
+          !join.empty()};
+}
+
+std::optional<std::filesystem::path> accept(const Invitation& invitation) {
+  const std::filesystem::path file = saved_key_file();
+  const auto is_same_swarm = [&] {
+    try {
+      return SwarmKey::load(file).secret() == invitation.secret;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  std::optional<std::filesystem::path> old_key;
+  if (std::filesystem::exists(file) && !is_same_swarm()) {
+    for (int n = 1; !old_key || std::filesystem::exists(*old_key); ++n) {
+      old_key = fmt::format("{}.old{}", file.string(), n);
+    }
+    write_file(*old_key, read_file(file), IfPresent::keep);
+  }
+  SwarmKey(invitation.secret).save(file);
+  save_peers(saved_peers_file(), invitation.addresses);
+  return old_key;
+}
+
+std::vector<Address> load_peers(const std::filesystem::path& file) {
+  if (!std::filesystem::exists(file)) return {};
+  const std::string text = decode_text(read_file(file));
+  const auto words = split(text, " \t\r\n");
+  try {
+    if (words.empty() || words.front() != peers_label) refuse("it lacks '{}'", peers_label);
+    std::vector<Address> peers;
+    for (const auto word : std::span(words).subspan(1)) peers.push_back(Address::parse(word));
+    return peers;
+  } catch (const Error& error) {
+    refuse("{} is damaged; mend or delete it: {}", file.string(), error.what());
+  }
+}
+
+void save_peers(const std::filesystem::path& file, const std::vector<Address>& peers) {
+  std::string text = fmt::format("{}\n", peers_label);
+  for (const Address& peer : peers) text += to_string(peer) + "\n";
+  write_file(file, text);
+}
+
+}  // namespace floret

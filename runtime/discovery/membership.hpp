@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/net/address.hpp"
+#include "runtime/net/keys.hpp"
+
+namespace floret {
+
+/// The one string that lets another machine in: floret1://HOST:PORT,HOST:PORT/KEY.
+struct Invitation {
+  std::vector<Address> addresses;
+  Key secret{};
+
+  static bool looks_like_one(std::string_view text);
+  /// Its errors never repeat the text, which is a secret.
+  static Invitation parse(std::string_view text);
+};
+
+std::string to_string(const Invitation& invitation);
+
+/// Which swarm a process belongs to, and whom it asks first.
+struct Membership {
+  SwarmKey key;
+  std::vector<Address> peers;
+  /// The peers were asked for just now, rather than remembered.
+  bool peers_were_named = false;
+
+  /// `join` holds addresses and invitations. Without any, FLORET_JOIN is read, and then what
+  /// `floret join` saved. The key is the file's, else an invitation's, else the saved one.
+  static Membership resolve(std::vector<std::string> join,
+                            const std::optional<std::filesystem::path>& key_file);
+};
+
+/// Makes an invitation's swarm this user's default. Returns where a different old key was put.
+std::optional<std::filesystem::path> accept(const Invitation& invitation);
+
+/// A list of addresses on disk. A file that does not exist holds none.
+std::vector<Address> load_peers(const std::filesystem::path& file);
+void save_peers(const std::filesystem::path& file, const std::vector<Address>& peers);
+
+}  // namespace floret

@@ -1,0 +1,219 @@
+#include "runtime/node/lookout.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+
+#include "runtime/base/log.hpp"
+#include "runtime/discovery/contact.hpp"
+#include "runtime/discovery/directory.hpp"
+#include "runtime/discovery/revision.hpp"
+#include "runtime/net/probe.hpp"
+#include "runtime/placement/placement.hpp"
+
+namespace floret {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_remembered_peers = 32;
+constexpr std::size_t max_greetings = 8;
+constexpr std::size_t max_witnesses = 3;
+// Long enough for a record to spread, so that nodes that decide together see each other.
+constexpr Duration time_to_be_seen = 750ms;
+constexpr Duration reply_timeout = 5s;
+constexpr Duration between_reachability_checks = 5min;
+
+template <class Range, class Value>
+bool contains(const Range& range, const Value& value) {
+  return std::ranges::find(range, value) != range.end();
+}
+
+std::vector<Address> addresses_of(std::span<const NodeRecord> nodes) {
+  std::vector<Address> addresses;
+  for (const NodeRecord& node : nodes) addresses.push_back(node.endpoint.address);
+  return addresses;
+}
+
+}  // namespace
+
+Lookout::Lookout(const NodeConfig& config, NodeNetwork& network, NodeStatus& status,
+                 std::function<void()> announce, std::stop_token stop)
+    : config_(config),
+      network_(network),
+      status_(status),
+      announce_(std::move(announce)),
+      stop_(std::move(stop)) {}
+
+std::string Lookout::join() {
+  const std::vector<Address> peers = acquaintances();
+  if (peers.empty()) return config_.model;
+  if (const auto silence = make_contact(network_.dht, peers, 10s, stop_)) {
+    if (silence->is_shut_out && network_.membership.peers_were_named) {
+      fail(Fault::gone, "cannot join the swarm: {}", silence->explanation);
+    }
+    log::warn("alone for now, and will keep trying: {}", silence->explanation);
+    alone_ = true;
+    return config_.model;
+  }
+  return adopt_revision(config_.model, read_others());
+}
+
+BlockRange Lookout::choose_blocks() {
+  const NodeRecord self = status_.record();
+  if (!self.model) fail(Fault::internal, "a node without a model has no blocks");
+  if (self.capacity == self.model->num_blocks) return {0, self.capacity};
+  announce_();
+  pause(time_to_be_seen);
+  return choose_range(read_others(), self, network_.state.last_blocks(self.model->digest));
+}
+
+Lookout::Report Lookout::look_around(bool may_move) {
+  const std::vector<NodeRecord> swarm = read_others();
+  greet_the_absent(swarm);
+  remember(swarm);
+  if (std::exchange(alone_, swarm.empty()) && !alone_) {
+    log::info("in touch with the swarm");
+    announce_();
+  }
+  check_reachable(swarm);
+
+  Report report;
+  const bool balances = config_.balance_period > 0s;
+  if (may_move && balances) {
+    report.move_to = better_range(swarm, status_.record());
+    if (report.move_to && !claim(*report.move_to)) report.move_to.reset();
+  }
+  // Every look reads every record, so a large swarm's nodes each look less often.
+  const double crowd = std::max(1.0, static_cast<double>(swarm.size()) / 8);
+  const Duration period = balances ? config_.balance_period : config_.update_period;
+  report.look_again_in = std::chrono::duration_cast<Duration>(
+      (alone_ && !acquaintances().empty() ? std::min<Duration>(period, 1s) : period) * crowd *
+      std::uniform_real_distribution(0.5, 1.5)(random_));
+  return report;
+}
+
+/// Without this node's own records, nor those of an earlier node at its address.
+std::vector<NodeRecord> Lookout::read_others() {
+  std::vector<NodeRecord> swarm = read_records(network_.dht);
+  std::erase_if(swarm, [&](const NodeRecord& node) {
+    return node.endpoint.id == network_.endpoint.id ||
+           node.endpoint.address == network_.endpoint.address;
+  });
+  return swarm;
+}
+
+std::vector<Address> Lookout::acquaintances() const {
+  std::vector<Address> peers = network_.membership.peers;
+  for (const Address& peer : network_.state.peers()) {
+    if (!contains(peers, peer)) peers.push_back(peer);
+  }
+  std::erase_if(peers, [&](const Address& peer) { return is_own(peer); });
+  return peers;
+}
+
+// Every machine may be given the same list of peers, under any of their names.
+bool Lookout::is_own(const Address& peer) const {
+  if (peer.port != network_.dht.port()) return peer == network_.endpoint.address;
+  const auto targets = resolve(peer);
+  return peer == network_.endpoint.address ||
+         std::ranges::any_of(targets, [&](const SocketAddress& target) {
+           const Address address = target.numeric();
+           const bool is_local =
+               address.is_loopback() || local_host_towards(address) == address.host;
+           return address == network_.bound || (network_.bound.is_wildcard() && is_local);
+         });
+}
+
+// Those who have no record here may be the other half of a swarm that was cut in two.
+void Lookout::greet_the_absent(std::span<const NodeRecord> swarm) {
+  std::vector<Address> absent = acquaintances();
+  const std::vector<Address> present = addresses_of(swarm);
+  std::erase_if(absent, [&](const Address& peer) { return contains(present, peer); });
+  std::ranges::shuffle(absent, random_);
+  absent.resize(std::min(absent.size(), max_greetings));
+  for (const Address& peer : absent) network_.dht.meet(peer);
+}
+
+// The absent stay until newcomers need their places, or a partition could never heal.
+void Lookout::remember(std::span<const NodeRecord> swarm) {
+  std::vector<Address> peers = network_.state.peers();
+  const std::vector<Address> present = addresses_of(swarm);
+  for (const Address& peer : present) {
+    if (contains(peers, peer)) continue;
+    if (peers.size() == max_remembered_peers) {
+      const auto absent =
+          std::ranges::find_if(peers, [&](auto& p) { return !contains(present, p); });
+      if (absent == peers.end()) break;
+      peers.erase(absent);
+    }
+    peers.push_back(peer);
+  }
+  network_.state.remember_peers(std::move(peers));
+}
+
+void Lookout::check_reachable(std::span<const NodeRecord> swarm) {
+  if (Clock::now() < check_reachable_at_) return;
+  const Address& own = network_.endpoint.address;
+  std::vector<NodeRecord> witnesses(swarm.begin(), swarm.end());
+  std::ranges::shuffle(witnesses, random_);
+  // A node on this machine could reach an address that no other can.
+  std::ranges::stable_partition(witnesses, [&](const NodeRecord& node) {
+    return node.endpoint.address.host != own.host && !node.endpoint.address.is_loopback();
+  });
+  witnesses.resize(std::min(witnesses.size(), max_witnesses));
+  for (const NodeRecord& witness : witnesses) {
+    const Message reply =
+        network_.rpc.call(witness.endpoint, {0, DialBack{own}}, reply_timeout).get();
+    const auto* failure = reply.as<Failure>();
+    if (stop_.stop_requested()) return;
+    if (failure && failure->fault != Fault::mistake) continue;  // The witness itself is away.
+    check_reachable_at_ = Clock::now() + between_reachability_checks;
+    if (failure) {
+      log::warn(
+          "this node announces {}, but the node at {} cannot reach that: {}. Give --announce an "
+          "address that others can reach, --listen on it, and let TCP and UDP through to that port",
+          to_string(own), to_string(witness.endpoint.address), failure->message);
+    }
+    return;
+  }
+}
+
+// The node says where it is going, and only then asks the others what they hold. Of two nodes
+// that each count on the other, at least one therefore hears that it cannot.
+bool Lookout::claim(BlockRange target) {
+  const auto aim_at = [&](BlockRange range) {
+    status_.update([&](NodeInfo& info) { info.record.target = range; });
+    announce_();
+  };
+  const NodeRecord self = status_.record();
+  aim_at(target);
+  pause(time_to_be_seen);
+  std::vector<NodeRecord> swarm = read_others();
+  if (better_range(swarm, self) == target) {
+    std::erase_if(swarm, [&](auto& node) { return node.blocks.overlap(self.blocks).empty(); });
+    if (can_move(ask_directly(swarm), self, target)) return true;
+  }
+  aim_at({});
+  return false;
+}
+
+std::vector<NodeRecord> Lookout::ask_directly(std::span<const NodeRecord> nodes) {
+  std::vector<std::future<Message>> replies;
+  for (const NodeRecord& node : nodes) {
+    replies.push_back(network_.rpc.call(node.endpoint, {0, InfoRequest{}}, reply_timeout));
+  }
+  std::vector<NodeRecord> records;
+  for (auto& future : replies) {
+    const Message reply = future.get();
+    if (const auto* info = reply.as<NodeInfo>()) records.push_back(info->record);
+  }
+  return records;
+}
+
+void Lookout::pause(Duration duration) const {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop_, duration, [] { return false; });
+}
+
+}  // namespace floret

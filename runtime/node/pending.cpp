@@ -1,0 +1,51 @@
+#include "runtime/node/pending.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/log.hpp"
+
+namespace floret {
+
+Pending::~Pending() {
+  if (network_.expired()) return;
+  try {
+    turn_away({Fault::gone, "the node dropped the request while it stopped or restarted a part"});
+  } catch (const std::exception& error) {
+    log::write(log::Level::warn, error.what());
+  }
+}
+
+const PeerId& Pending::concerns() const {
+  const auto* step = message.as<Step>();
+  return step ? step->owner : caller.peer;
+}
+
+bool Pending::is_urgent() const {
+  const auto* step = message.as<Step>();
+  if (step == nullptr) return message.as<Cancel>() != nullptr;
+  return std::ranges::all_of(step->rows, [](const StepRow& row) { return row.count == 1; });
+}
+
+void Pending::turn_away(const Failure& cause) {
+  const auto network = std::exchange(network_, {}).lock();
+  if (!network) return;
+  const auto tell = [&](const Message& news) {
+    network->transport.reply(caller.connection, Parcel(news));
+  };
+  if (const auto* step = message.as<Step>()) {
+    tell({0, SessionEnded{step->session, cause}});
+  } else if (const auto* done = message.as<StepDone>()) {
+    tell({0, SessionEnded{done->session, cause}});
+  } else if (message.id != 0) {
+    tell({message.id, cause});
+  }
+}
+
+void Pending::send_as_reply() {
+  if (const auto network = network_.lock()) {
+    network->transport.reply(caller.connection, Parcel(message));
+  }
+  dealt_with();
+}
+
+}  // namespace floret

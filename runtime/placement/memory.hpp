@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "runtime/config/node_config.hpp"
+#include "runtime/model/model_shape.hpp"
+
+namespace floret {
+
+/// What this process could still take: the least of the machine's and its cgroups' headroom.
+std::uint64_t free_memory(const std::filesystem::path& root = "/");
+
+/// What a model costs a node.
+struct Footprint {
+  ModelShape shape;
+  std::uint64_t block_bytes = 0;
+  std::uint64_t page_bytes = 0;
+};
+
+struct MemoryPlan {
+  int blocks = 0;
+  std::uint64_t cache_pages = 0;
+};
+
+/// As many blocks as were asked for, or else as fit, with their cache and the scratch of a batch.
+/// Refuses what exceeds max_memory, and says what it would take.
+MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::uint64_t free);
+
+}  // namespace floret

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "runtime/wire/record.hpp"
+
+// Where a node should be, as functions of what the swarm's records say. `self` has a model and a
+// capacity; `swarm` may hold any records, its own included.
+namespace floret {
+
+/// The range that helps most: the one whose weakest blocks are weakest. Nodes that are choosing at
+/// the same moment go in order of id, so all of them foresee the same outcome. `previous` is kept
+/// if there would be no reason to move from it.
+BlockRange choose_range(std::span<const NodeRecord> swarm, const NodeRecord& self,
+                        BlockRange previous = {});
+
+/// A range that closes a gap, makes room for closing one, or clearly raises throughput. Each such
+/// move improves a measure that only rises, so moves cannot go round in circles.
+std::optional<BlockRange> better_range(std::span<const NodeRecord> swarm, const NodeRecord& self);
+
+/// Whether nodes that are online, and are staying there, serve all that `self` would give up.
+bool can_move(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target);
+
+/// Tokens a second through each block, once every node has arrived where it is going.
+std::vector<double> block_throughputs(std::span<const NodeRecord> swarm, const ModelCard& model);
+
+}  // namespace floret

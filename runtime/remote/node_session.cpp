@@ -1,0 +1,60 @@
+#include "runtime/remote/node_session.hpp"
+
+#include "runtime/remote/recovery.hpp"
+
+namespace floret {
+namespace {
+
+constexpr std::size_t max_unread = 4096;
+// A node opens sessions between batches, and one of those can be long.
+constexpr Duration time_to_open = std::chrono::minutes(2);
+
+}  // namespace
+
+void Inbox::push(Message message) {
+  std::unique_lock lock(mutex_);
+  if (messages_.size() >= max_unread) messages_.pop_front();
+  messages_.push_back(std::move(message));
+  lock.unlock();
+  arrived_.notify_one();
+}
+
+std::optional<Message> Inbox::pop(Time deadline) {
+  std::unique_lock lock(mutex_);
+  if (!arrived_.wait_until(lock, deadline, [&] { return !messages_.empty(); })) return std::nullopt;
+  Message message = std::move(messages_.front());
+  messages_.pop_front();
+  return message;
+}
+
+NodeSession::NodeSession(Rpc& rpc, Leg leg, Open request, std::shared_ptr<Inbox> inbox)
+    : rpc_(rpc), leg_(std::move(leg)) {
+  rpc_.watch_session(node(), id_, [ending = ending_, inbox = std::move(inbox)](Message message) {
+    if (const auto* ended = message.as<SessionEnded>()) {
+      const std::lock_guard lock(ending->mutex);
+      if (!ending->cause) ending->cause = ended->cause;
+    }
+    inbox->push(std::move(message));
+  });
+  request.session = id_;
+  request.blocks = leg_.blocks;
+  const Duration timeout = request.wait + time_to_open;
+  opened_ = rpc_.call(node(), {0, std::move(request)}, timeout);
+}
+
+void NodeSession::await_open() {
+  const Message reply = opened_.get();
+  if (const auto* failure = reply.as<Failure>()) throw NodeError(leg_, *failure);
+}
+
+void NodeSession::check_alive() const {
+  const std::lock_guard lock(ending_->mutex);
+  if (const auto& cause = ending_->cause) throw NodeError(leg_, *cause);
+}
+
+void NodeSession::send(Step step, const Tensor& input) {
+  step.session = id_;
+  rpc_.send(node(), {0, std::move(step), {input}});
+}
+
+}  // namespace floret

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <future>
+#include <memory>
+#include <mutex>
+
+#include "runtime/routing/route.hpp"
+#include "runtime/transport/rpc.hpp"
+
+namespace floret {
+
+/// Where the replies of all of one inference session's nodes arrive.
+class Inbox {
+public:
+  void push(Message message);
+  std::optional<Message> pop(Time deadline);
+
+private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<Message> messages_;
+};
+
+/// A session on one node, from the request to open it until this is dropped.
+class NodeSession {
+public:
+  NodeSession(Rpc& rpc, Leg leg, Open request, std::shared_ptr<Inbox> inbox);
+  NodeSession(const NodeSession&) = delete;
+  NodeSession& operator=(const NodeSession&) = delete;
+  ~NodeSession() { rpc_.close_session(id_); }
+
+  /// Throws NodeError if the node would not open it.
+  void await_open();
+  /// Throws NodeError if the node has ended it, or is gone.
+  void check_alive() const;
+  void send(Step step, const Tensor& input);
+
+  const Leg& leg() const { return leg_; }
+  const Endpoint& node() const { return leg_.node.record.endpoint; }
+  SessionId id() const { return id_; }
+
+  /// The node has asked its clients to move.
+  bool is_leaving = false;
+
+private:
+  struct Ending {
+    std::mutex mutex;
+    std::optional<Failure> cause;
+  };
+
+  Rpc& rpc_;
+  Leg leg_;
+  SessionId id_ = random_id();
+  std::shared_ptr<Ending> ending_ = std::make_shared<Ending>();
+  std::future<Message> opened_;
+};
+
+}  // namespace floret

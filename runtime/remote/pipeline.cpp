@@ -1,0 +1,104 @@
+#include "runtime/remote/pipeline.hpp"
+
+#include <algorithm>
+
+#include "runtime/remote/recovery.hpp"
+#include "runtime/serving/step_order.hpp"
+
+namespace floret {
+namespace {
+
+// A hand-over can be lost with its connection. A needless copy costs little: the node drops it.
+constexpr Duration relay_after = std::chrono::seconds(1);
+
+}  // namespace
+
+Pipeline::Pipeline(std::vector<NodeSession*> chain, Inbox& inbox, Step first, Duration hung_after)
+    : chain_(std::move(chain)), inbox_(inbox), next_(std::move(first)), hung_after_(hung_after) {}
+
+void Pipeline::run(RaggedInput input, int chunk_tokens, const Commit& commit) {
+  for (const NodeSession* session : chain_) {
+    session->check_alive();
+    chunk_tokens = std::min(chunk_tokens, session->leg().node.max_batch_size);
+  }
+  const std::size_t window = std::min<std::size_t>(chain_.size() + 1, max_steps_ahead);
+  while (!input.empty() || !flights_.empty()) {
+    while (!input.empty() && flights_.size() < window) launch(input.take(chunk_tokens));
+    await_news();
+    for (; !flights_.empty() && flights_.front().awaited() == chain_.size(); flights_.pop_front()) {
+      commit(flights_.front().step.rows, flights_.front().boundaries);
+    }
+  }
+}
+
+void Pipeline::launch(RaggedInput chunk) {
+  Flight& flight = flights_.emplace_back(next_, std::vector{std::move(chunk.hidden)});
+  flight.step.rows = std::move(chunk.rows);
+  flight.replies.resize(chain_.size());
+  ++next_.sequence;
+  next_.reorder.clear();
+  send(flight);
+}
+
+void Pipeline::send(Flight& flight) {
+  Step step = flight.step;
+  for (const NodeSession* later : std::span(chain_).subspan(flight.awaited() + 1)) {
+    step.onward.push_back({later->node(), later->id()});
+  }
+  chain_[flight.awaited()]->send(std::move(step), flight.boundaries.back());
+  flight.relay_at = Time::max();
+}
+
+void Pipeline::await_news() {
+  Time wake = progressed_ + hung_after_;
+  for (const Flight& flight : flights_) wake = std::min(wake, flight.relay_at);
+  if (auto message = inbox_.pop(wake)) {
+    accept(std::move(*message));
+    return;
+  }
+  const Time now = Clock::now();
+  if (now - progressed_ >= hung_after_) {
+    throw NodeError(chain_[flights_.front().awaited()]->leg(),
+                    {Fault::internal, "it took no step for " + format_duration(hung_after_)});
+  }
+  for (Flight& flight : flights_) {
+    if (now >= flight.relay_at) send(flight);
+  }
+}
+
+void Pipeline::accept(Message message) {
+  const auto* done = message.as<StepDone>();
+  if (done == nullptr) {
+    for (const NodeSession* session : chain_) session->check_alive();
+    return;
+  }
+  const auto from = std::ranges::find(chain_, done->session, &NodeSession::id);
+  const std::uint32_t place = done->sequence - flights_.front().step.sequence;
+  if (from == chain_.end() || done->epoch != next_.epoch || place >= flights_.size()) return;
+  (*from)->is_leaving = done->leaving;
+  flights_[place].replies[from - chain_.begin()] = std::move(message);
+  advance(flights_[place]);
+}
+
+// Replies are judged in the chain's order, so that garbage is blamed on the node that made it.
+void Pipeline::advance(Flight& flight) {
+  std::optional<bool> handed_on;
+  while (flight.awaited() < chain_.size()) {
+    const auto& reply = flight.replies[flight.awaited()];
+    if (!reply) break;
+    flight.boundaries.push_back(
+        checked_output(chain_[flight.awaited()]->leg(), *reply, flight.boundaries.front().shape()));
+    handed_on = reply->as<StepDone>()->handed_on;
+  }
+  if (!handed_on) return;
+  progressed_ = Clock::now();
+  flight.relay_at = Time::max();
+  if (flight.awaited() == chain_.size()) return;
+  if (*handed_on) {
+    flight.relay_at = progressed_ + relay_after;
+  } else {
+    send(flight);
+  }
+}
+
+}  // namespace floret

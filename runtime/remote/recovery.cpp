@@ -1,0 +1,119 @@
+#include "runtime/remote/recovery.hpp"
+
+#include <thread>
+
+#include "runtime/base/log.hpp"
+#include "runtime/serving/checks.hpp"
+
+namespace floret {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::string hint_about(const Swarm& swarm, std::span<const Peer> peers, const ModelCard& model,
+                       BlockRange gap) {
+  const auto would_help = [&](const NodeRecord& record) {
+    return record.holds(model.digest) && !record.blocks.overlap(gap).empty();
+  };
+  for (const Peer& peer : peers) {
+    const NodeRecord& record = peer.info.record;
+    if (record.state == NodeState::joining && would_help(record)) {
+      return fmt::format("the node at {} is still loading them; raise --timeout",
+                         to_string(record.endpoint.address));
+    }
+  }
+  for (const auto& [record, cause] : swarm.unreachable()) {
+    if (would_help(record)) {
+      return fmt::format("the node at {} announced them, but {}",
+                         to_string(record.endpoint.address), cause);
+    }
+  }
+  for (const Peer& peer : peers) {
+    const auto& theirs = peer.info.record.model;
+    if (theirs && theirs->name == model.name && theirs->digest != model.digest) {
+      return "the swarm serves other weights under that name; see `floret status`";
+    }
+  }
+  return fmt::format("start one with `floret serve {} --blocks {}`", model.name, to_string(gap));
+}
+
+std::string explain_no_route(const Swarm& swarm, const ModelCard& model,
+                             const RouteRequest& request) {
+  const std::vector<Peer> peers = swarm.peers();
+  if (const auto gaps = missing_blocks(peers, request, std::nullopt); !gaps.empty()) {
+    return fmt::format("no node serves blocks {} of {}: {}", to_string(gaps), model.name,
+                       hint_about(swarm, peers, model, gaps.front()));
+  }
+  if (const auto gaps = missing_blocks(peers, request, request.weights); !gaps.empty()) {
+    return fmt::format(
+        "no node serves blocks {} of {} in {}; --allow-mixed would use other weights",
+        to_string(gaps), model.name, request.weights.value_or(""));
+  }
+  return fmt::format("no one weight type covers blocks {} of {}; --allow-mixed would combine them",
+                     to_string(request.blocks), model.name);
+}
+
+}  // namespace
+
+NodeError::NodeError(const Leg& leg, const Failure& failure)
+    : Error(failure.fault, fmt::format("the node at {} (blocks {}): {}",
+                                       to_string(leg.node.record.endpoint.address),
+                                       to_string(leg.blocks), failure.message)),
+      node_(leg.node.record.endpoint) {}
+
+Tensor checked_output(const Leg& leg, const Message& reply, const Shape& expected) {
+  if (const auto* failure = reply.as<Failure>()) throw NodeError(leg, *failure);
+  if (reply.tensors.size() != 1 || reply.tensors[0].dtype() != DType::f32 ||
+      reply.tensors[0].shape() != expected) {
+    throw NodeError(leg, {Fault::internal, "its output has the wrong shape"});
+  }
+  if (!is_finite(reply.tensors[0])) {
+    throw NodeError(leg, {Fault::internal, "its output is not finite"});
+  }
+  return reply.tensors[0];
+}
+
+Route Recovery::find_route(const RouteRequest& request, const Planner& plan) {
+  const auto is_good = [&](std::span<const Peer> peers) {
+    const auto route = plan(peers, request);
+    return route && !route->is_makeshift;
+  };
+  if (auto route = plan(swarm_.peers(), request); route && !route->is_makeshift) return *route;
+  for (;;) {
+    // Even a timeout of zero gets one real look.
+    const Time until = std::max(deadline(), Clock::now() + 250ms);
+    if (auto route = plan(swarm_.survey(is_good, until), request)) return *route;
+    if (time_left() == 0s) throw Error(Fault::gone, explain_no_route(swarm_, model_, request));
+    pause();
+  }
+}
+
+void Recovery::survive(const NodeError& error) {
+  if (error.fault() == Fault::mistake) throw Error(error);
+  // A lost connection is banned where it is noticed, and a node may be busy or leave in good faith.
+  if (error.fault() == Fault::internal) swarm_.ban(error.node());
+  swarm_.doubt(error.node());
+  const bool is_first = ++failures_ == 1;
+  if (time_left() == 0s && !is_first) throw Error(error);
+  log::write(is_first ? log::Level::info : log::Level::debug,
+             fmt::format("routing around {}", error.what()));
+  pause();
+}
+
+void Recovery::note_progress() {
+  deadline_.reset();
+  next_pause_ = {};
+  failures_ = 0;
+}
+
+Time Recovery::deadline() {
+  if (!deadline_) deadline_ = Clock::now() + swarm_.options().timeout;
+  return *deadline_;
+}
+
+void Recovery::pause() {
+  std::this_thread::sleep_for(std::min(next_pause_, time_left()));
+  next_pause_ = std::clamp<Duration>(2 * next_pause_, 10ms, 500ms);
+}
+
+}  // namespace floret

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <future>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/remote/inference_session.hpp"
+
+namespace floret {
+
+/// A range of a model's blocks, computed by whichever nodes serve them. Any thread may use it.
+class RemoteBlocks {
+public:
+  RemoteBlocks(std::shared_ptr<Swarm> swarm, ModelCard model, BlockRange blocks);
+
+  const ModelCard& model() const { return model_; }
+  BlockRange blocks() const { return blocks_; }
+  /// `blocks` are numbered as in the model.
+  RemoteBlocks slice(BlockRange blocks) const;
+
+  /// [rows, tokens, hidden] in and out. The nodes keep nothing.
+  Tensor forward(const Tensor& input) const;
+  /// The gradient of the input, given that of the output. The weights never change.
+  Tensor backward(const Tensor& input, const Tensor& output_gradient) const;
+  InferenceSession open_session(SessionOptions options = {}) const;
+
+private:
+  std::shared_ptr<Swarm> swarm_;
+  ModelCard model_;
+  BlockRange blocks_;
+};
+
+/// "DIGEST.INDEX"
+std::string block_uid(std::string_view model_digest, int block);
+
+/// For each uid, its block if some node serves it under a record that lasts `lasting` more.
+std::vector<std::optional<RemoteBlocks>> find_blocks(const std::shared_ptr<Swarm>& swarm,
+                                                     const std::vector<std::string>& uids,
+                                                     Duration lasting = {});
+std::future<std::vector<std::optional<RemoteBlocks>>> find_blocks_async(
+    std::shared_ptr<Swarm> swarm, std::vector<std::string> uids, Duration lasting = {});
+
+}  // namespace floret

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/base/tensor.hpp"
+#include "runtime/cache/pages.hpp"
+
+namespace floret {
+
+/// Some rows' new tokens: [tokens, hidden], one row's after another's.
+struct RaggedInput {
+  std::vector<StepRow> rows;
+  Tensor hidden;
+
+  bool empty() const { return rows.empty(); }
+  /// Removes the first tokens, at most so many, and returns them.
+  RaggedInput take(int tokens);
+};
+
+/// Everything that has gone into one range of blocks, from which its cache can be built again.
+class ReplayLog {
+public:
+  explicit ReplayLog(int rows) : rows_(rows) {}
+
+  /// Forgets whatever those rows held from their positions on.
+  void record(const RaggedInput& input);
+  /// Row i becomes a copy of row sources[i]. The copies share their tensors.
+  void reorder(std::span<const int> sources);
+  /// Every row, from position 0.
+  RaggedInput history() const;
+
+private:
+  struct Row {
+    std::vector<Tensor> pieces;
+    std::int64_t length = 0;
+
+    void truncate(std::int64_t to);
+  };
+
+  std::vector<Row> rows_;
+};
+
+}  // namespace floret

@@ -1,0 +1,154 @@
+#include "runtime/remote/swarm.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/log.hpp"
+#include "runtime/discovery/contact.hpp"
+#include "runtime/discovery/directory.hpp"
+
+namespace floret {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Spares are known, and connected, before they are needed.
+constexpr Duration refresh_period = 5s;
+constexpr Duration longest_search = 2s;
+constexpr Duration info_timeout = 4s;
+constexpr Duration least_grace = 50ms;
+
+bool lists(const std::vector<Address>& addresses, const Address& address) {
+  return std::ranges::find(addresses, address) != addresses.end();
+}
+
+}  // namespace
+
+template <class Change>
+auto Swarm::change_table(Change change) {
+  const std::lock_guard lock(mutex_);
+  ++changes_;
+  changed_.notify_all();
+  return change();
+}
+
+Swarm::Swarm(const Membership& membership, const Identity& identity, ClientOptions options)
+    : options_(std::move(options)),
+      first_peers_(membership.peers.empty() ? std::vector{Address::loopback()} : membership.peers),
+      id_(identity.id()),
+      salt_(identity.secret_for("floret cache salt")),
+      transport_(membership.key, identity),
+      rpc_(transport_),
+      dht_(membership.key, id_, std::nullopt) {
+  await_contact();
+  Transport::Events events = rpc_.events();
+  events.on_loss = [this, next = events.on_loss](const Endpoint& node, const std::string& cause) {
+    change_table([&] { table_.note_loss(node, cause, Clock::now()); });
+    next(node, cause);
+  };
+  events.on_tick = [this, next = events.on_tick](Time now) {
+    next(now);
+    refresh(refresh_period);
+  };
+  transport_.start(std::move(events));
+}
+
+Swarm::~Swarm() { transport_.stop(); }
+
+void Swarm::await_contact() {
+  const Time deadline = Clock::now() + options_.timeout;
+  bool said_so = false;
+  while (const auto silence =
+             make_contact(dht_, first_peers_, std::max<Duration>(deadline - Clock::now(), 100ms))) {
+    if (silence->is_shut_out || Clock::now() >= deadline) {
+      fail(Fault::gone, "cannot join the swarm: {}", silence->explanation);
+    }
+    if (!std::exchange(said_so, true)) log::info("waiting for the swarm: {}", silence->explanation);
+  }
+}
+
+std::vector<Peer> Swarm::peers() const {
+  std::unique_lock lock(mutex_);
+  std::vector<Peer> peers = table_.peers(Clock::now());
+  lock.unlock();
+  for (Peer& peer : peers) {
+    peer.round_trip = transport_.round_trip(peer.info.record.endpoint).value_or(100ms);
+  }
+  return peers;
+}
+
+std::vector<Peer> Swarm::survey(const Enough& enough, Time deadline) {
+  const Time start = Clock::now();
+  // A search forgets members that were silent, and they may be all that it knew.
+  if (!dht_.heard_since(start - 1s)) {
+    for (const Address& peer : first_peers_) dht_.meet(peer);
+    for (const Peer& peer : peers()) dht_.meet(peer.info.record.endpoint.address);
+  }
+  const std::uint64_t round = start_survey();
+  std::uint64_t seen = 0;
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    const Time wake = std::min(deadline, Clock::now() + 100ms);
+    changed_.wait_until(lock, wake, [&] { return changes_ != seen; });
+    seen = changes_;
+    const Time now = Clock::now();
+    const bool searched = last_search_done_ >= round || now - start >= longest_search;
+    const bool complete = searched && !table_.is_asking();
+    lock.unlock();
+    std::vector<Peer> found = peers();
+    if (complete || now >= deadline) return found;
+    // Better nodes may be about to answer, so they get as long again as the first ones took.
+    if (enough && enough(found))
+      deadline = std::min(deadline, now + std::max(now - start, least_grace));
+  }
+}
+
+void Swarm::refresh(Duration age) {
+  std::unique_lock lock(mutex_);
+  const bool due = Clock::now() - surveyed_ >= age;
+  lock.unlock();
+  if (due) start_survey();
+}
+
+std::uint64_t Swarm::start_survey() {
+  std::unique_lock lock(mutex_);
+  surveyed_ = Clock::now();
+  const std::uint64_t round = ++surveys_started_;
+  const std::vector<Endpoint> known = table_.start_asking_all(surveyed_);
+  lock.unlock();
+  for (const Endpoint& node : known) ask(node);
+  search_records(
+      dht_,
+      [this](const NodeRecord& record) {
+        const Address& address = record.endpoint.address;
+        if (lists(options_.blocked, address)) return;
+        if (!options_.allowed.empty() && !lists(options_.allowed, address)) return;
+        if (change_table([&] { return table_.note_record(record, Clock::now()); })) {
+          ask(record.endpoint);
+        }
+      },
+      [this, round] {
+        change_table([&] { last_search_done_ = std::max(last_search_done_, round); });
+      });
+  return round;
+}
+
+void Swarm::ask(const Endpoint& node) {
+  rpc_.call(node, {0, InfoRequest{}}, info_timeout, [this, node](const Message& answer) {
+    change_table([&] { table_.note_answer(node, answer, Clock::now()); });
+  });
+}
+
+std::vector<NodeTable::Unreachable> Swarm::unreachable() const {
+  const std::lock_guard lock(mutex_);
+  return table_.unreachable();
+}
+
+void Swarm::doubt(const Endpoint& node) {
+  if (change_table([&] { return table_.doubt(node.id); })) ask(node);
+}
+
+void Swarm::ban(const Endpoint& node) {
+  change_table([&] { table_.ban(node.id, Clock::now()); });
+}
+
+}  // namespace floret

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "runtime/scheduling/task.hpp"
+
+namespace floret {
+
+/// Runs the tasks that are still wanted and gives each its part of the output.
+/// `prepare` sees each task once. `compute` returns [tokens, …] for the tasks that it is given; if
+/// it throws for several, it gets each again alone, so that only the one at fault fails.
+void run_batch(Batch batch, const std::function<void(const Task&)>& prepare,
+               const std::function<Tensor(std::span<const Task>)>& compute);
+
+}  // namespace floret

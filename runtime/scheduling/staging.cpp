@@ -1,0 +1,80 @@
+#include "runtime/scheduling/staging.hpp"
+
+#include <limits>
+
+namespace floret {
+
+Staging::Lane::Lane(Staging& staging, std::function<void()> refill) : staging_(staging) {
+  const std::lock_guard lock(staging_.mutex_);
+  slot_ = staging_.slots_.emplace(staging_.slots_.end());
+  slot_->refill = std::move(refill);
+}
+
+Staging::Lane::~Lane() {
+  const std::lock_guard lock(staging_.mutex_);
+  staging_.slots_.erase(slot_);
+  staging_.wake_if_idle();
+}
+
+std::optional<Time> Staging::Lane::restage(TaskPool& pool, Time now) {
+  const std::lock_guard lock(staging_.mutex_);
+  auto& batches = slot_->batches;
+  for (; !batches.empty(); batches.pop_back()) pool.put_back(std::move(batches.back()));
+  while (batches.size() < staging_.prefetch_batches_) {
+    auto batch = pool.form_batch(now);
+    if (!batch) break;
+    batches.push_back(std::move(*batch));
+  }
+  const bool full = batches.size() == staging_.prefetch_batches_;
+  slot_->backlog = full ? pool.first_rank() : std::nullopt;
+  staging_.wake_if_idle();
+  return full ? std::nullopt : pool.due();
+}
+
+Staging::Totals Staging::Lane::totals() const {
+  const std::lock_guard lock(staging_.mutex_);
+  Totals totals = slot_->totals;
+  for (const Batch& batch : slot_->batches) totals.waiting += batch.size();
+  return totals;
+}
+
+Staging::Staging(std::size_t prefetch_batches, Duration ageing, std::function<void()> wake)
+    : prefetch_batches_(prefetch_batches), ageing_(ageing), wake_(std::move(wake)) {}
+
+std::optional<Batch> Staging::take(Time now) {
+  const std::lock_guard lock(mutex_);
+  if (const auto priority = std::exchange(running_, std::nullopt)) last_ran_[*priority] = now;
+  Slot* first = nullptr;
+  std::optional<Rank> first_rank;
+  for (Slot& slot : slots_) {
+    if (const auto rank = urgency(slot, now); rank && (!first_rank || rank < first_rank)) {
+      first = &slot;
+      first_rank = rank;
+    }
+  }
+  // If the most urgent work is still in its pool, waiting for the refill keeps the order strict.
+  idle_ = first == nullptr || first->batches.empty();
+  if (idle_) return std::nullopt;
+  Batch batch = std::move(first->batches.front());
+  first->batches.pop_front();
+  running_ = batch.front().rank.priority;
+  ++first->totals.batches;
+  for (const Task& task : batch) first->totals.tokens += task.tokens();
+  if (first->backlog) first->refill();
+  return batch;
+}
+
+std::optional<Rank> Staging::urgency(const Slot& slot, Time now) const {
+  auto rank = slot.batches.empty() ? slot.backlog : slot.batches.front().front().rank;
+  if (!rank) return std::nullopt;
+  const auto ran = last_ran_.find(rank->priority);
+  const Time since = ran == last_ran_.end() ? rank->arrival : std::max(rank->arrival, ran->second);
+  if (now - since >= ageing_) rank->priority = std::numeric_limits<int>::min();
+  return rank;
+}
+
+void Staging::wake_if_idle() {
+  if (std::exchange(idle_, false)) wake_();
+}
+
+}  // namespace floret

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/scheduling/task.hpp"
+#include "runtime/transport/caller.hpp"
+#include "runtime/wire/message.hpp"
+
+namespace floret {
+
+/// Names some work when its outcome comes back. Unique within a node.
+using Ticket = std::uint64_t;
+
+/// Gives something back when it is dropped.
+using Lease = std::shared_ptr<void>;
+
+/// What serving a peer needs of the node. Outcomes come later, never from within a call.
+class Host {
+public:
+  virtual ~Host() = default;
+
+  virtual NodeInfo info() const = 0;
+  /// Whether the node is about to stop serving any of these.
+  virtual bool is_leaving(BlockRange blocks) const = 0;
+  /// A node that is leaving these blocks waits a while for the lease to end.
+  virtual Lease use(BlockRange blocks) = 0;
+
+  virtual Ticket new_ticket() = 0;
+  virtual void submit(Ticket ticket, Task task) = 0;
+  /// The ticket is also the session's id in the cache.
+  virtual Lease reserve(Ticket ticket, CacheClaim claim, Time deadline) = 0;
+
+  virtual void reply(ConnectionId connection, Message message) = 0;
+  /// False when there is no working connection to that node.
+  virtual bool hand_on(const Endpoint& node, const Message& message) = 0;
+  /// Answers the request, once it is known whether the caller can be reached at that address.
+  virtual void dial_back(const Caller& caller, RequestId request, const Address& address) = 0;
+};
+
+}  // namespace floret

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "runtime/serving/host.hpp"
+
+namespace floret {
+
+/// What a node currently says about itself. Any thread may read it without asking an actor, so a
+/// busy device delays no answer.
+class NodeStatus {
+public:
+  explicit NodeStatus(NodeInfo info) : info_(std::move(info)) {}
+
+  NodeInfo info(Time now) const;
+  NodeRecord record() const;
+  bool is_leaving(BlockRange blocks) const;
+
+  template <class Change>
+  void update(Change change) {
+    const std::lock_guard lock(mutex_);
+    change(info_);
+  }
+  /// The record to publish now, under a new sequence number.
+  NodeRecord next_announcement(Time expires);
+
+  /// The lease must not outlive this.
+  Lease use(BlockRange blocks);
+  /// Whether a session or request still uses blocks outside these.
+  bool is_used_beyond(BlockRange blocks) const;
+
+private:
+  mutable std::mutex mutex_;
+  NodeInfo info_;
+  Time record_expires_;
+  std::list<BlockRange> in_use_;
+};
+
+}  // namespace floret

@@ -1,0 +1,146 @@
+#include "runtime/serving/peer_service.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/log.hpp"
+
+namespace floret {
+namespace {
+
+Failure cancelled() { return {Fault::gone, "the request was cancelled"}; }
+
+Tensor output_of(Outcome outcome) {
+  if (const auto* error = std::get_if<Error>(&outcome)) throw Error(*error);
+  return std::get<Tensor>(std::move(outcome));
+}
+
+}  // namespace
+
+PeerService::~PeerService() {
+  const Failure cause{Fault::gone, "the node stopped, or restarted its handler"};
+  for (auto& [id, session] : sessions_) session.tell_owner(cause);
+  for (auto& [ticket, job] : jobs_) job.tell_caller(cause);
+}
+
+/// False if there is no such session. One whose action throws is ended, and its owner told why.
+template <class Action>
+bool PeerService::with_session(SessionId id, Action action) {
+  const auto found = sessions_.find(id);
+  if (found == sessions_.end()) return false;
+  try {
+    action(found->second);
+  } catch (const std::exception& error) {
+    log::debug("a session ended: {}", error.what());
+    found->second.tell_owner(Failure::of(error));
+    sessions_.erase(found);
+  }
+  return true;
+}
+
+void PeerService::receive(const Caller& from, const Message& message, Time now) {
+  try {
+    dispatch(from, message, now);
+  } catch (const std::exception& error) {
+    if (message.id != 0) host_.reply(from.connection, {message.id, Failure::of(error)});
+  }
+}
+
+void PeerService::dispatch(const Caller& from, const Message& message, Time now) {
+  if (const auto* next = message.as<Step>()) {
+    step(from, *next, message.tensors, now);
+  } else if (const auto* alive = message.as<KeepAlive>()) {
+    for (const SessionId id : alive->sessions) {
+      with_session(id, [&](Session& session) { session.hear(from.connection, now); });
+    }
+  } else if (const auto* request = message.as<Open>()) {
+    open(from.connection, message.id, *request, now);
+  } else if (const auto* close = message.as<Close>()) {
+    sessions_.erase(close->session);
+  } else if (message.as<Forward>() || message.as<Backward>()) {
+    start_job(from.connection, message, now);
+  } else if (const auto* unwanted = message.as<Cancel>()) {
+    cancel(from.connection, unwanted->request);
+  } else if (message.as<InfoRequest>()) {
+    host_.reply(from.connection, {message.id, host_.info()});
+  } else if (const auto* dial = message.as<DialBack>()) {
+    host_.dial_back(from, message.id, dial->address);
+  } else {
+    refuse("that kind of message is not a request");
+  }
+}
+
+void PeerService::open(ConnectionId connection, RequestId request, const Open& open, Time now) {
+  if (sessions_.size() >= max_sessions) {
+    fail(Fault::busy, "busy: one peer may have {} sessions", max_sessions);
+  }
+  if (!sessions_.try_emplace(open.session, host_, connection, request, open, now).second) {
+    refuse("that session is open already");
+  }
+}
+
+void PeerService::step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors,
+                       Time now) {
+  const bool from_owner = from.peer == peer_;
+  const bool known = with_session(step.session, [&](Session& session) {
+    if (from_owner) session.hear(from.connection, now);
+    session.add_step(step, tensors, from_owner, now);
+  });
+  if (!known && from_owner) {
+    host_.reply(from.connection, {0, SessionEnded{step.session, {Fault::gone, "no such session"}}});
+  }
+}
+
+void PeerService::start_job(ConnectionId connection, const Message& request, Time now) {
+  if (std::erase(early_cancels_, std::pair(connection, request.id)) > 0) {
+    host_.reply(connection, {request.id, cancelled()});
+    return;
+  }
+  const Ticket ticket = host_.new_ticket();
+  TrainingJob& job = jobs_.try_emplace(ticket, host_, connection, request, now).first->second;
+  std::size_t bytes = 0;
+  for (const auto& [other, each] : jobs_) bytes += each.bytes();
+  if (jobs_.size() > max_jobs || (jobs_.size() > 1 && bytes > max_job_bytes)) {
+    jobs_.erase(ticket);
+    fail(Fault::busy, "busy: one peer may have {} requests or {} under way", max_jobs,
+         format_size(max_job_bytes));
+  }
+  job.start(ticket);
+}
+
+void PeerService::cancel(ConnectionId connection, RequestId request) {
+  const auto job = std::ranges::find_if(
+      jobs_, [&](const auto& entry) { return entry.second.answers(connection, request); });
+  if (job != jobs_.end()) {
+    job->second.tell_caller(cancelled());
+    jobs_.erase(job);
+    return;
+  }
+  early_cancels_.emplace_back(connection, request);
+  if (early_cancels_.size() > max_jobs) early_cancels_.pop_front();
+}
+
+void PeerService::finish(Ticket ticket, Outcome outcome, Time now) {
+  if (const auto job = jobs_.find(ticket); job != jobs_.end()) {
+    try {
+      if (!job->second.resume(output_of(std::move(outcome)))) return;
+    } catch (const std::exception& error) {
+      job->second.tell_caller(Failure::of(error));
+    }
+    jobs_.erase(job);
+    return;
+  }
+  const auto waiting =
+      std::ranges::find(sessions_, ticket, [](const auto& entry) { return entry.second.ticket(); });
+  if (waiting == sessions_.end()) return;  // Closed or cancelled meanwhile.
+  with_session(waiting->first,
+               [&](Session& session) { session.resume(output_of(std::move(outcome)), now); });
+}
+
+void PeerService::expire(Time now) {
+  for (auto next = sessions_.begin(); next != sessions_.end();) {
+    with_session((next++)->first,
+                 [&](const Session& session) { session.check_still_wanted(timeouts_, now); });
+  }
+}
+
+}  // namespace floret

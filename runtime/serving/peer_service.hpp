@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "runtime/serving/session.hpp"
+#include "runtime/serving/training_job.hpp"
+
+namespace floret {
+
+/// All that one peer has asked of a node, over any of its connections, and its quotas.
+class PeerService {
+public:
+  static constexpr std::size_t max_sessions = 256;
+  static constexpr std::size_t max_jobs = 64;
+  static constexpr std::size_t max_job_bytes = 2UL << 30U;
+
+  PeerService(Host& host, const PeerId& peer, SessionTimeouts timeouts)
+      : host_(host), peer_(peer), timeouts_(timeouts) {}
+  PeerService(const PeerService&) = delete;
+  PeerService& operator=(const PeerService&) = delete;
+  /// Tells everyone who still waits.
+  ~PeerService();
+
+  /// From the peer itself, or a step of one of its sessions from another node.
+  void receive(const Caller& from, const Message& message, Time now);
+  void finish(Ticket ticket, Outcome outcome, Time now);
+  /// Ends the sessions whose time is up.
+  void expire(Time now);
+
+  std::size_t sessions() const { return sessions_.size(); }
+  std::size_t jobs() const { return jobs_.size(); }
+
+private:
+  void dispatch(const Caller& from, const Message& message, Time now);
+  void open(ConnectionId connection, RequestId request, const Open& open, Time now);
+  void step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors, Time now);
+  void start_job(ConnectionId connection, const Message& request, Time now);
+  void cancel(ConnectionId connection, RequestId request);
+  template <class Action>
+  bool with_session(SessionId id, Action action);
+
+  Host& host_;
+  PeerId peer_;
+  SessionTimeouts timeouts_;
+  std::map<SessionId, Session> sessions_;
+  std::map<Ticket, TrainingJob> jobs_;
+  // A cancel is urgent and small, so it can arrive before its request.
+  std::deque<std::pair<ConnectionId, RequestId>> early_cancels_;
+};
+
+}  // namespace floret

@@ -1,0 +1,148 @@
+#include "runtime/serving/session.hpp"
+
+#include "runtime/serving/checks.hpp"
+
+namespace floret {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration longest_wait_for_cache = 10min;
+// A client that is working takes the hint in its next reply. One that is not can replay later.
+constexpr Duration idle_while_leaving = 2s;
+// A prompt holds the device for about this many tokens times blocks, then lets decoding in.
+constexpr int slice_size = 256;
+
+}  // namespace
+
+Session::Session(Host& host, ConnectionId connection, RequestId request, const Open& open, Time now)
+    : host_(host),
+      id_(open.session),
+      connection_(connection),
+      opening_(request),
+      blocks_(open.blocks),
+      ticket_(host.new_ticket()),
+      heard_(now),
+      used_(now) {
+  const NodeInfo node = host.info();
+  model_ = check_hosted(node, open.model, open.blocks);
+  max_batch_size_ = node.max_batch_size;
+  check_row_count(open.rows);
+  check_context(open.reserve, model_);
+  lengths_.resize(open.rows);
+  blocks_in_use_ = host.use(blocks_);
+  // Even an empty session is charged a page, so that the cache also bounds their number.
+  cache_ = host.reserve(ticket_, {blocks_, open.rows, std::max(open.reserve, 1)},
+                        now + std::min(open.wait, longest_wait_for_cache));
+}
+
+void Session::hear(ConnectionId connection, Time now) {
+  connection_ = connection;
+  heard_ = now;
+}
+
+void Session::add_step(const Step& step, const std::vector<Tensor>& tensors, bool from_owner,
+                       Time now) {
+  if (!order_.is_new(step)) return;
+  try {
+    check_arrival(step, tensors);
+  } catch (const Error&) {
+    // Another node's garbage is not the owner's fault, and the owner will relay its own copy.
+    if (from_owner) throw;
+    return;
+  }
+  heard_ = used_ = now;
+  order_.add({step, tensors.front()});
+  start_next(now);
+}
+
+void Session::check_arrival(const Step& step, const std::vector<Tensor>& tensors) const {
+  if (tensors.size() != 1) refuse("a step has one tensor, not {}", tensors.size());
+  std::int64_t tokens = 0;
+  for (const StepRow& row : step.rows) tokens += row.count;
+  check_batch_size(tokens, max_batch_size_);
+  check_hidden(tensors.front(), tokens, model_);
+  if (!step.reorder.empty()) check_reorder(step.reorder, lengths_.size());
+}
+
+void Session::start_next(Time now) {
+  if (opening_ || running_) return;
+  auto next = order_.pop();
+  if (!next) return;
+  const Step& step = next->step;
+  std::vector<int> reorder;
+  if (step.reorder_number > last_reorder_) {
+    last_reorder_ = step.reorder_number;
+    reorder = step.reorder;
+    const std::vector<int> before = lengths_;
+    for (std::size_t row = 0; row < reorder.size(); ++row) lengths_[row] = before[reorder[row]];
+  }
+  check_rows(step.rows, lengths_, model_);
+  for (const StepRow& row : step.rows) lengths_[row.row] = row.position + row.count;
+  Running& running = running_.emplace(std::move(next->step), blocks_.begin);
+  submit_slice(running, std::move(next->input), std::move(reorder), now);
+}
+
+void Session::submit_slice(Running& running, Tensor input, std::vector<int> reorder, Time now) {
+  Task task{.rank = {inference_priority, now},
+            .pass = Pass::step,
+            .blocks = {running.next_block, blocks_.end},
+            .input = std::move(input),
+            .cache = ticket_,
+            .rows = running.step.rows,
+            .reorder = std::move(reorder),
+            .cancelled = cancel_.get_token()};
+  if (!task.is_decode()) {
+    const int blocks = std::max(1, slice_size / task.tokens());
+    task.blocks.end = std::min(task.blocks.end, task.blocks.begin + blocks);
+  }
+  running.next_block = task.blocks.end;
+  host_.submit(ticket_, std::move(task));
+}
+
+void Session::resume(const Tensor& output, Time now) {
+  used_ = now;
+  if (const auto request = std::exchange(opening_, std::nullopt)) {
+    host_.reply(connection_, {*request, Result{}});
+  } else if (running_ && running_->next_block < blocks_.end) {
+    submit_slice(*running_, output, {}, now);
+  } else if (running_) {
+    deliver(std::move(running_->step), output);
+    running_.reset();
+  }
+  start_next(now);
+}
+
+// The next node comes first: the owner's copy is only for its replay log.
+void Session::deliver(Step step, const Tensor& output) {
+  StepDone done{id_, step.epoch, step.sequence, false, host_.is_leaving(blocks_)};
+  if (!step.onward.empty()) {
+    const Hop next = step.onward.front();
+    step.onward.erase(step.onward.begin());
+    step.session = next.session;
+    done.handed_on = host_.hand_on(next.node, {0, std::move(step), {output}});
+  }
+  host_.reply(connection_, {0, done, {output}});
+}
+
+void Session::check_still_wanted(const SessionTimeouts& timeouts, Time now) const {
+  if (now - heard_ >= timeouts.client) {
+    fail(Fault::gone, "the client was silent for {} (client_timeout)",
+         format_duration(timeouts.client));
+  }
+  if (opening_ || running_) return;
+  if (now - used_ >= timeouts.idle) {
+    fail(Fault::gone, "the session was idle for {} (session_timeout)",
+         format_duration(timeouts.idle));
+  }
+  if (now - used_ >= idle_while_leaving && host_.is_leaving(blocks_)) {
+    fail(Fault::gone, "the node is leaving blocks {}", to_string(blocks_));
+  }
+}
+
+void Session::tell_owner(const Failure& cause) {
+  host_.reply(connection_,
+              opening_ ? Message{*opening_, cause} : Message{0, SessionEnded{id_, cause}});
+}
+
+}  // namespace floret

@@ -1,0 +1,31 @@
+#include "runtime/serving/step_order.hpp"
+
+namespace floret {
+
+bool StepOrder::is_new(const Step& step) const {
+  if (step.epoch != epoch_) return step.epoch > epoch_;
+  return step.sequence >= next_ && !held_.contains(step.sequence);
+}
+
+void StepOrder::add(Entry entry) {
+  const Step& step = entry.step;
+  if (!is_new(step)) return;
+  if (step.epoch > epoch_) {
+    epoch_ = step.epoch;
+    next_ = 0;
+    held_.clear();
+  }
+  if (step.sequence - next_ >= max_steps_ahead) {
+    refuse("step {} is more than {} ahead of its turn", step.sequence, max_steps_ahead);
+  }
+  held_.emplace(step.sequence, std::move(entry));
+}
+
+std::optional<StepOrder::Entry> StepOrder::pop() {
+  auto entry = held_.extract(next_);
+  if (!entry) return std::nullopt;
+  ++next_;
+  return std::move(entry.mapped());
+}
+
+}  // namespace floret
