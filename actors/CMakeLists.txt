@@ -1,0 +1,1 @@
+floret_layer(actors PUBLIC floret_kernels PRIVATE ${CAF_CORE})

@@ -1,0 +1,64 @@
+#include "actors/node_context.hpp"
+
+namespace floret {
+namespace {
+
+class DeviceShell {
+public:
+  using Handle = DeviceActor;
+
+  DeviceShell(Handle::pointer self, Context context)
+      : self_(self), context_(std::move(context)), device_(make_device(*context_)) {
+    publish_free_cache();
+  }
+
+  Handle::behavior_type behavior() {
+    return {
+        [this](msg::run) { run(); },
+        [this](msg::open, const Box<CacheRequest>& request) {
+          device_.open(std::move(*request), Clock::now());
+          publish_free_cache();
+        },
+        [this](msg::close, CacheId id) {
+          device_.close(id, Clock::now());
+          publish_free_cache();
+        },
+        [this](msg::tick) {
+          device_.tick(Clock::now());
+          publish_free_cache();
+        },
+    };
+  }
+
+private:
+  static Device make_device(NodeContext& context) {
+    const NodeInfo info = context.status.info(Clock::now());
+    return {*context.find(&Roster::model), info.cache_size / info.page_bytes,
+            std::bind_front(&NodeContext::weights, &context)};
+  }
+
+  void run() {
+    auto batch = context_->staging.take(Clock::now());
+    if (!batch) return;
+    device_.run(std::move(*batch));
+    publish_free_cache();
+    // Through the mailbox, so that opening, closing and shutting down get their turn.
+    tell(Handle(self_), msg::run_v);
+  }
+
+  void publish_free_cache() {
+    context_->status.update([&](NodeInfo& info) { info.cache_free = device_.free_bytes(); });
+  }
+
+  Handle::pointer self_;
+  Context context_;
+  Device device_;
+};
+
+}  // namespace
+
+DeviceActor spawn_device(caf::actor_system& system, const Context& context) {
+  return spawn_shell<DeviceShell, caf::detached>(system, context);
+}
+
+}  // namespace floret

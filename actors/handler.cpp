@@ -1,0 +1,131 @@
+#include "actors/node_context.hpp"
+#include "runtime/serving/peer_service.hpp"
+
+namespace floret {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration retire_after = 1min;
+// Longer than it takes a connection to fail.
+constexpr Duration dial_back_timeout = 4s;
+// A smaller reply is encoded sooner than it could be handed over.
+constexpr std::size_t large_reply_bytes = 64U << 10U;
+
+class Handler final : Host {
+public:
+  using Handle = HandlerActor;
+
+  Handler(Handle::pointer self, Context context, const PeerId& peer)
+      : self_(self),
+        context_(std::move(context)),
+        peer_(peer),
+        service_(*this, peer, {context_->config.session_timeout, context_->config.client_timeout}) {
+  }
+  Handler(const Handler&) = delete;
+  Handler& operator=(const Handler&) = delete;
+  ~Handler() override { context_->roster->handlers.erase(peer_); }
+
+  Handle::behavior_type behavior() {
+    return {
+        [this](const Box<Pending>& request) {
+          heard_ = Clock::now();
+          service_.receive(request->caller, request->message, heard_);
+          request->dealt_with();
+        },
+        [this](msg::finished, Ticket ticket, const Box<Outcome>& outcome) {
+          service_.finish(ticket, std::move(*outcome), Clock::now());
+        },
+        [this](msg::tick) {
+          service_.expire(Clock::now());
+          const bool is_idle = service_.sessions() + service_.jobs() == 0;
+          if (is_idle && Clock::now() - heard_ > retire_after) self_->quit();
+        },
+    };
+  }
+
+private:
+  NodeInfo info() const override { return context_->status.info(Clock::now()); }
+  bool is_leaving(BlockRange blocks) const override { return context_->status.is_leaving(blocks); }
+  Lease use(BlockRange blocks) override { return context_->status.use(blocks); }
+  Ticket new_ticket() override { return ++context_->last_ticket; }
+
+  void submit(Ticket ticket, Task task) override {
+    const bool urgent = task.is_decode();
+    const PoolActor pool = pool_for(task);
+    task.done = completion(ticket, urgent);
+    tell_urgently_if(urgent, pool, box(std::move(task)));
+  }
+
+  Lease reserve(Ticket ticket, CacheClaim claim, Time deadline) override {
+    const DeviceActor device = context_->find(&Roster::device);
+    tell(device, msg::open_v,
+         box(CacheRequest{ticket, claim, deadline, completion(ticket, false)}));
+    return {this, [device, ticket](void*) { tell(device, msg::close_v, ticket); }};
+  }
+
+  void reply(ConnectionId connection, Message message) override {
+    if (message.tensors.empty() || message.tensors.front().bytes().size() < large_reply_bytes) {
+      context_->network->transport.reply(connection, Parcel(message));
+      return;
+    }
+    const auto turn = static_cast<int>(++large_replies_ % context_->config.sender_threads);
+    const SenderActor sender = context_->roster->senders[turn];
+    tell(sender, std::make_shared<Pending>(context_->network, Caller{peer_, connection},
+                                           std::move(message)));
+  }
+
+  bool hand_on(const Endpoint& node, const Message& message) override {
+    return context_->network->transport.send_if_linked(node, Parcel(message));
+  }
+
+  void dial_back(const Caller& caller, RequestId request, const Address& address) override {
+    NodeNetwork& network = *context_->network;
+    network.rpc.call({address, caller.peer}, {0, InfoRequest{}}, dial_back_timeout,
+                     [&network, caller, request](const Message& answer) {
+                       const auto* failure = answer.as<Failure>();
+                       const Body verdict =
+                           failure ? Body(Failure{Fault::mistake, failure->message}) : Result{};
+                       network.transport.reply(caller.connection, Parcel({request, verdict}));
+                     });
+  }
+
+  PoolActor pool_for(const Task& task) const {
+    if (task.pass == Pass::step) return context_->find(&Roster::inference);
+    const HostedBlock block = context_->block(task.blocks.begin);
+    return task.pass == Pass::forward ? block.forward : block.backward;
+  }
+
+  Completion completion(Ticket ticket, bool urgent) const {
+    return Completion([handler = Handle(self_), ticket, urgent](Outcome outcome) {
+      tell_urgently_if(urgent, handler, msg::finished_v, ticket, box(std::move(outcome)));
+    });
+  }
+
+  Handle::pointer self_;
+  Context context_;
+  PeerId peer_;
+  Time heard_ = Clock::now();
+  std::uint64_t large_replies_ = 0;
+  PeerService service_;
+};
+
+struct Sender {
+  using Handle = SenderActor;
+
+  explicit Sender(Handle::pointer) {}
+
+  static Handle::behavior_type behavior() {
+    return {[](const Box<Pending>& reply) { reply->send_as_reply(); }};
+  }
+};
+
+}  // namespace
+
+HandlerActor spawn_handler(caf::actor_system& system, const Context& context, const PeerId& peer) {
+  return spawn_shell<Handler>(system, context, peer);
+}
+
+SenderActor spawn_sender(caf::actor_system& system) { return spawn_shell<Sender>(system); }
+
+}  // namespace floret

@@ -1,0 +1,162 @@
+#include "actors/hosting.hpp"
+
+namespace floret {
+namespace {
+
+constexpr Duration rest_after_failed_move = std::chrono::minutes(10);
+
+std::string block_name(int index) { return fmt::format("block {}", index); }
+
+}  // namespace
+
+Hosting::Hosting(NodeActor::pointer self, Context context, Supervisor& children, Events events)
+    : self_(self), context_(std::move(context)), children_(children), events_(std::move(events)) {}
+
+template <class Handle, class Answer, class... Arguments>
+void Hosting::consult(Handle Roster::* job, void (Hosting::*then)(const Answer&),
+                      Arguments... arguments) {
+  if (std::exchange(consulting_, true)) return;
+  ask(
+      self_, context_->find(job),
+      [this, then](const Answer& answer) {
+        consulting_ = false;
+        if (!is_stopping()) (this->*then)(answer);
+        advance();
+      },
+      [this](const caf::error& cause) {
+        consulting_ = false;
+        const auto error = from_caf(cause);
+        if (error && !is_stopping()) events_.on_failure(*error);
+      },
+      arguments...);
+}
+
+void Hosting::advance() {
+  if (is_stopping()) return;
+  switch (phase_) {
+    case Phase::joining: consult(&Roster::lookout, &Hosting::joined, msg::join_v); return;
+    case Phase::opening: consult(&Roster::loader, &Hosting::opened, msg::open_v, model_); return;
+    case Phase::choosing: consult(&Roster::lookout, &Hosting::chosen, msg::choose_v); return;
+    case Phase::measuring:
+      consult(&Roster::loader, &Hosting::measured, msg::measure_v, box(hosted_));
+      break;
+    case Phase::vacating:
+      if (Clock::now() >= vacate_by_ || !context_->status.is_used_beyond(target_)) load(target_);
+      break;
+    case Phase::loading:
+    case Phase::serving: break;
+  }
+  look_around();
+}
+
+void Hosting::joined(const std::string& model) {
+  model_ = model;
+  phase_ = Phase::opening;
+  if (model_.empty()) serve();
+}
+
+void Hosting::opened(const Box<ModelCard>& model) {
+  digest_ = model->digest;
+  children_.start("device", [this] {
+    const DeviceActor device = spawn_device(self_->system(), context_);
+    context_->roster->device = device;
+    tell(device, msg::run_v);  // For batches that were staged while there was none.
+    return device;
+  });
+  children_.start("inference pool", [this] {
+    const PoolActor pool = spawn_pool(self_->system(), context_, "inference");
+    return context_->roster->inference = pool;
+  });
+  phase_ = Phase::choosing;
+  if (const auto& pinned = context_->config.blocks) chosen(box(*pinned));
+}
+
+void Hosting::chosen(const Box<BlockRange>& blocks) {
+  context_->status.update([&](NodeInfo& info) { info.record.blocks = *blocks; });
+  context_->announce();
+  load(*blocks);
+}
+
+void Hosting::load(BlockRange blocks) {
+  log::info("loading blocks {} of {}", to_string(blocks), context_->config.model);
+  for (int index = hosted_.begin; index < hosted_.end; ++index) {
+    if (blocks.contains(index)) continue;
+    children_.stop(block_name(index));
+    loaded_.erase(index);
+  }
+  for (int index = blocks.begin; index < blocks.end; ++index) {
+    if (hosted_.contains(index)) continue;
+    children_.start(block_name(index),
+                    [this, index] { return spawn_block(self_->system(), context_, index); });
+  }
+  hosted_ = blocks;
+  phase_ = Phase::loading;
+}
+
+void Hosting::note_loaded(int block) {
+  if (hosted_.contains(block)) loaded_.insert(block);
+  if (phase_ == Phase::loading && std::ssize(loaded_) == hosted_.size()) phase_ = Phase::measuring;
+  advance();
+}
+
+void Hosting::note_failed(int block, const Error& error) {
+  if (is_stopping() || !hosted_.contains(block)) return;
+  if (previous_.empty() || previous_.contains(block)) {
+    events_.on_failure(error);
+    return;
+  }
+  log::warn("cannot move, so going back to blocks {}: {}", to_string(previous_), error.what());
+  may_move_at_ = Clock::now() + rest_after_failed_move;
+  context_->status.update([&](NodeInfo& info) { info.record.target = previous_; });
+  load(std::exchange(previous_, {}));
+}
+
+void Hosting::measured(const float& blocks_per_second) {
+  context_->status.update(
+      [&](NodeInfo& info) { info.record.blocks_per_second = blocks_per_second; });
+  context_->network->state.remember_blocks(digest_, hosted_);
+  serve();
+}
+
+void Hosting::serve() {
+  context_->status.update([&](NodeInfo& info) {
+    info.record.state = NodeState::online;
+    info.record.blocks = hosted_;
+    info.record.target = {};
+  });
+  previous_ = {};
+  phase_ = Phase::serving;
+  events_.on_serving(hosted_);
+}
+
+void Hosting::look_around() {
+  const Time now = Clock::now();
+  if (now < look_at_ || std::exchange(looking_, true)) return;
+  const bool may_move = phase_ == Phase::serving && now >= may_move_at_;
+  ask(
+      self_, context_->find(&Roster::lookout),
+      [this](const Box<Lookout::Report>& report) {
+        looking_ = false;
+        look_at_ = Clock::now() + report->look_again_in;
+        if (report->move_to && !is_stopping()) vacate_for(*report->move_to);
+      },
+      [this, may_move](const caf::error&) {
+        looking_ = false;
+        if (may_move) context_->status.update([](NodeInfo& info) { info.record.target = {}; });
+      },
+      msg::look_v, may_move);
+}
+
+// The blocks in both ranges stay online throughout.
+void Hosting::vacate_for(BlockRange target) {
+  log::info("moving from blocks {} to {}", to_string(hosted_), to_string(target));
+  context_->status.update([&](NodeInfo& info) { info.record.blocks = hosted_.overlap(target); });
+  context_->announce();
+  previous_ = hosted_;
+  target_ = target;
+  vacate_by_ = Clock::now() + context_->config.drain_timeout;
+  phase_ = Phase::vacating;
+  advance();
+}
+
+}  // namespace floret

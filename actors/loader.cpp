@@ -1,0 +1,78 @@
+#include "actors/node_context.hpp"
+#include "runtime/model/model_card.hpp"
+#include "runtime/placement/memory.hpp"
+#include "runtime/placement/speed_cache.hpp"
+#include "runtime/serving/checks.hpp"
+
+namespace floret {
+namespace {
+
+class Loader {
+public:
+  using Handle = LoaderActor;
+
+  Loader(Handle::pointer, Context context) : context_(std::move(context)) {}
+
+  Handle::behavior_type behavior() {
+    return {
+        [this](msg::open, const std::string& name) { return answer([&] { return open(name); }); },
+        [this](msg::load, int index) { return answer([&] { return model()->load_block(index); }); },
+        [this](msg::measure, const Box<BlockRange>& blocks) {
+          return answer([&] { return measure(*blocks); });
+        },
+    };
+  }
+
+private:
+  std::shared_ptr<const Model> model() const { return context_->find(&Roster::model); }
+
+  Box<ModelCard> open(const std::string& name) {
+    const NodeConfig& config = context_->config;
+    const auto checkpoint =
+        std::make_shared<const Checkpoint>(Repository::open(name, context_->stopping.get_token()));
+    const auto opened = std::make_shared<const Model>(checkpoint, config.compute);
+    const ModelCard card = describe_model(*checkpoint, opened->shape());
+    if (config.blocks) check_range(*config.blocks, card);
+    const MemoryPlan plan = plan_memory(
+        config, {opened->shape(), opened->block_bytes(), opened->page_bytes()}, free_memory());
+    const Arithmetic arithmetic{.weights = std::string(name_of(opened->weight_type())),
+                                .cache = std::string(name_of(opened->cache_type())),
+                                .device = "cpu",
+                                .kernels = config.compute.kernels == Kernels::tuned
+                                               ? "tuned-" + instruction_set()
+                                               : "libtorch",
+                                .wire = "none"};
+    const auto speed = SpeedCache(card, arithmetic, config.compute.threads).load();
+
+    context_->roster->model = opened;
+    context_->status.update([&](NodeInfo& info) {
+      info.record.model = card;
+      info.record.arithmetic = arithmetic;
+      info.record.capacity = plan.blocks;
+      info.record.blocks = config.blocks.value_or(BlockRange{});
+      info.record.blocks_per_second = speed.value_or(0);
+      info.hidden = {DType::f32, {-1, card.hidden_size}};
+      info.page_bytes = opened->page_bytes();
+      info.cache_size = plan.cache_pages * info.page_bytes;
+    });
+    return box(card);
+  }
+
+  float measure(BlockRange blocks) {
+    const NodeRecord self = context_->status.record();
+    if (!self.model || self.blocks_per_second > 0) return self.blocks_per_second;
+    const float speed = measure_speed(*model(), context_->weights(blocks));
+    SpeedCache(*self.model, self.arithmetic, context_->config.compute.threads).save(speed);
+    return speed;
+  }
+
+  Context context_;
+};
+
+}  // namespace
+
+LoaderActor spawn_loader(caf::actor_system& system, const Context& context) {
+  return spawn_shell<Loader, caf::detached>(system, context);
+}
+
+}  // namespace floret

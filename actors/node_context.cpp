@@ -1,0 +1,45 @@
+#include "actors/node_context.hpp"
+
+#include "runtime/base/version.hpp"
+
+namespace floret {
+namespace {
+
+// Under unbroken inference, training still gets a slice this often.
+constexpr Duration ageing = std::chrono::milliseconds(250);
+
+NodeInfo first_info(const NodeConfig& config, const NodeNetwork& network) {
+  return {.record = {.endpoint = network.endpoint,
+                     .sequence = network.state.first_sequence(),
+                     .version = std::string(release_version()),
+                     .pinned = config.blocks || config.balance_period == Duration::zero()},
+          .max_batch_size = config.max_batch_size};
+}
+
+}  // namespace
+
+NodeContext::NodeContext(NodeConfig settings)
+    : config(std::move(settings)),
+      network(NodeNetwork::open(config)),
+      status(first_info(config, *network)),
+      staging(config.prefetch_batches, ageing,
+              [this] { tell(find(&Roster::device), msg::run_v); }) {}
+
+HostedBlock NodeContext::block(int index) {
+  const auto now = roster.lock();
+  const auto found = now->blocks.find(index);
+  if (found == now->blocks.end()) fail(Fault::gone, "block {} is not loaded here now", index);
+  return found->second;
+}
+
+Device::Weights NodeContext::weights(BlockRange blocks) {
+  Device::Weights all;
+  for (int index = blocks.begin; index < blocks.end; ++index) all.push_back(block(index).weights);
+  return all;
+}
+
+void NodeContext::announce(std::function<void()> stored) {
+  tell(find(&Roster::announcer), msg::announce_v, box(std::move(stored)));
+}
+
+}  // namespace floret

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <stop_token>
+
+#include "actors/catalogue.hpp"
+#include "kernels/device.hpp"
+#include "runtime/base/guarded.hpp"
+#include "runtime/scheduling/staging.hpp"
+
+namespace floret {
+
+struct HostedBlock {
+  std::shared_ptr<const Block> weights;
+  PoolActor forward;
+  PoolActor backward;
+};
+
+/// Who does each job at the moment. Actors look each other up here for every message, so one that
+/// was restarted needs no introductions.
+struct Roster {
+  NodeActor node;
+  LookoutActor lookout;
+  LoaderActor loader;
+  AnnouncerActor announcer;
+  DeviceActor device;
+  PoolActor inference;
+  std::map<int, SenderActor> senders;
+  std::map<int, HostedBlock> blocks;
+  std::map<PeerId, HandlerActor> handlers;
+  std::shared_ptr<const Model> model;
+};
+
+/// What the actors of one node share. All of it is constant or safe to use from any thread.
+struct NodeContext {
+  /// Takes the node's port.
+  explicit NodeContext(NodeConfig settings);
+  NodeContext(const NodeContext&) = delete;
+  NodeContext& operator=(const NodeContext&) = delete;
+  ~NodeContext() { network->transport.stop(); }
+
+  template <class Handle>
+  Handle find(Handle Roster::* job) {
+    return (*roster.lock()).*job;
+  }
+  /// Fault::gone for a block that is not loaded.
+  HostedBlock block(int index);
+  Device::Weights weights(BlockRange blocks);
+  /// Publishes the status as it stands.
+  void announce(std::function<void()> stored = [] {});
+
+  const NodeConfig config;
+  const std::shared_ptr<NodeNetwork> network;
+  NodeStatus status;
+  Guarded<Roster> roster;
+  Staging staging;
+  std::stop_source stopping;
+  std::atomic<Ticket> last_ticket = 0;
+};
+
+using Context = std::shared_ptr<NodeContext>;
+
+HandlerActor spawn_handler(caf::actor_system& system, const Context& context, const PeerId& peer);
+SenderActor spawn_sender(caf::actor_system& system);
+PoolActor spawn_pool(caf::actor_system& system, const Context& context, const std::string& name);
+DeviceActor spawn_device(caf::actor_system& system, const Context& context);
+BlockActor spawn_block(caf::actor_system& system, const Context& context, int index);
+AnnouncerActor spawn_announcer(caf::actor_system& system, const Context& context);
+LoaderActor spawn_loader(caf::actor_system& system, const Context& context);
+LookoutActor spawn_lookout(caf::actor_system& system, const Context& context);
+
+}  // namespace floret

@@ -1,0 +1,192 @@
+#include <algorithm>
+#include <charconv>
+
+#include <CLI/CLI.hpp>
+
+#include "apps/commands.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/base/version.hpp"
+
+namespace floret {
+namespace {
+
+using Command = std::function<void()>;
+using Text = const std::string&;
+
+/// A flag whose value Floret parses itself, so that it reads as it does in a config file.
+CLI::Option* add_flag(CLI::App& app, Text name, Text placeholder, Text meaning,
+                      const std::function<void(Text)>& take) {
+  const auto take_each = [name, take](const CLI::results_t& values) {
+    try {
+      for (Text value : values) take(value);
+    } catch (const Error& error) {
+      refuse("{}: {}", name, error.what());
+    }
+    return true;
+  };
+  return app.add_option(name, take_each, meaning)
+      ->type_name(name == placeholder ? "" : placeholder)
+      ->take_last();
+}
+
+int parse_int(Text text) {
+  const std::int64_t number = parse_integer(text);
+  if (!std::in_range<int>(number)) refuse("{} is out of range", number);
+  return static_cast<int>(number);
+}
+
+double parse_number(Text text) {
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc{} || rest != end) refuse("'{}' is not a number", text);
+  return number;
+}
+
+void add_swarm_flags(CLI::App& app, SwarmFlags& flags) {
+  add_flag(app, "--join", "PEER", "HOST:PORT of any member, or an invitation; may repeat",
+           [&](Text v) { flags.join.push_back(v); })
+      ->take_all();
+  add_flag(app, "--swarm-key", "FILE", "The swarm's secret", [&](Text v) { flags.swarm_key = v; });
+  add_flag(app, "--timeout", "TIME", "The wait for a usable route (default: 30s)",
+           [&](Text v) { flags.client.timeout = parse_duration(v); });
+}
+
+void add_model_flags(CLI::App& app, ModelFlags& flags) {
+  ComputeOptions& compute = flags.options.compute;
+  ClientOptions& client = flags.swarm.client;
+  app.add_option("MODEL", flags.model, "A Hugging Face id or a folder")->required();
+  add_swarm_flags(app, flags.swarm);
+  add_flag(app, "--allow", "HOST:PORT", "Use only these nodes; may repeat", [&](Text v) {
+    client.allowed.push_back(Address::parse(v));
+  })->take_all();
+  add_flag(app, "--block", "HOST:PORT", "Never use these nodes; may repeat", [&](Text v) {
+    client.blocked.push_back(Address::parse(v));
+  })->take_all();
+  app.add_flag("--allow-mixed", client.allow_mixed, "Let a route mix weight types");
+  add_flag(app, "--threads", "N", "For the embeddings and the head (default: every core)",
+           [&](Text v) { compute.threads = parse_threads(v); });
+  add_flag(app, "--weights", "TYPE", "Theirs: native, f32, bf16 or f16 (default: the route's)",
+           [&](Text v) {
+             compute.weights = parse_weights(v);
+             flags.options.weights_follow_route = false;
+           });
+  add_flag(app, "--kernels", "FORM", "Theirs: tuned, or libtorch for the reference",
+           [&](Text v) { compute.kernels = parse_kernels(v); });
+}
+
+/// Adds a subcommand, whose flags fill a `Flags` that `run` then gets.
+template <class Flags, class Run>
+std::pair<CLI::App&, Flags&> add_command(CLI::App& app, Command& chosen, Text name, Text purpose,
+                                         Run run) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command = *app.add_subcommand(name, purpose);
+  command.callback([&chosen, flags, run] { chosen = [flags, run] { run(*flags); }; });
+  return {command, *flags};
+}
+
+void add_serve(CLI::App& app, Command& chosen) {
+  const auto added = add_command<ServeFlags>(app, chosen, "serve", "Run a node", run_serve);
+  ServeFlags& flags = added.second;
+  add_flag(added.first, "--config", "FILE",
+           "JSON with any of these flags as keys, such as num_blocks",
+           [&](Text v) { flags.config = v; });
+  for (const ConfigKey& key : config_keys()) {
+    const bool is_model = key.kind == ConfigKey::Kind::model;
+    CLI::Option* option =
+        add_flag(added.first, is_model ? "MODEL" : flag_for(key), std::string(key.placeholder),
+                 std::string(key.meaning), [&](Text v) { flags.overrides.push_back({&key, v}); });
+    if (key.kind == ConfigKey::Kind::list) option->take_all();
+    if (is_model) option->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  }
+}
+
+void add_generate(CLI::App& app, Command& chosen) {
+  const auto added =
+      add_command<GenerateFlags>(app, chosen, "generate", "Stream a completion", run_generate);
+  CLI::App& command = added.first;
+  GenerateFlags& flags = added.second;
+  Sampling& sampling = flags.generation.sampling;
+  sampling.seed = random_id();
+  add_model_flags(command, flags.model);
+  add_flag(command, "--prompt", "TEXT", "The text to continue", [&](Text v) { flags.prompt = v; });
+  add_flag(command, "--prompt-ids", "1,2,3", "Or its token ids; needs no tokenizer", [&](Text v) {
+    auto& ids = flags.prompt_ids.emplace();
+    for (const auto id : split(v, ", []\n")) ids.push_back(parse_int(std::string(id)));
+  });
+  add_flag(command, "--max-new-tokens", "N", "Default: 128",
+           [&](Text v) { flags.generation.max_new_tokens = parse_int(v); });
+  // Flags are taken in this order, so a temperature that is given has the last word.
+  add_flag(command, "--top-k", "K", "Sample from the K likeliest tokens", [&](Text v) {
+    sampling.top_k = parse_int(v);
+    sampling.temperature = 1;
+  });
+  add_flag(command, "--top-p", "P", "Sample from the likeliest that add up to P", [&](Text v) {
+    sampling.top_p = parse_number(v);
+    sampling.temperature = 1;
+  });
+  add_flag(command, "--temperature", "T", "0 is greedy (default: 0, or 1 with --top-k or --top-p)",
+           [&](Text v) { sampling.temperature = parse_number(v); });
+  add_flag(command, "--seed", "S", "Makes sampling repeatable",
+           [&](Text v) { sampling.seed = static_cast<std::uint64_t>(parse_integer(v)); });
+  command.add_flag("--ignore-eos", flags.ignore_eos, "Go on past the end of the text");
+  command.add_flag("--json", flags.json, "Print a JSON line for each token, and a closing one");
+}
+
+void add_perplexity(CLI::App& app, Command& chosen) {
+  const auto added =
+      add_command<PerplexityFlags>(app, chosen, "perplexity", "Score a text", run_perplexity);
+  CLI::App& command = added.first;
+  PerplexityFlags& flags = added.second;
+  add_model_flags(command, flags.model);
+  add_flag(command, "--text", "FILE", "The text", [&](Text v) { flags.text = v; })->required();
+  add_flag(command, "--window", "TOKENS", "Scored together (default: the context, up to 2048)",
+           [&](Text v) { flags.window = parse_int(v); });
+  command.add_flag("--json", flags.json, "Print JSON");
+}
+
+void add_small_commands(CLI::App& app, Command& chosen) {
+  const auto tokenize = add_command<std::string>(
+      app, chosen, "tokenize", "Print the token ids of the text on stdin", run_tokenize);
+  tokenize.first.add_option("MODEL", tokenize.second, "A Hugging Face id or a folder")->required();
+
+  const auto status = add_command<StatusFlags>(app, chosen, "status",
+                                               "Show models, coverage and nodes", run_status);
+  add_swarm_flags(status.first, status.second.swarm);
+  status.first.add_flag("--json", status.second.json, "Print JSON");
+
+  const auto invite = add_command<SwarmFlags>(
+      app, chosen, "invite", "Print the secret string that lets another machine join", run_invite);
+  add_swarm_flags(invite.first, invite.second);
+
+  app.add_subcommand("join", "Take in an invitation from stdin")->callback([&] {
+    chosen = run_join;
+  });
+}
+
+}  // namespace
+
+Command parse_command_line(int argc, const char* const* argv) {
+  CLI::App app("Runs a language model across several machines.", "floret");
+  app.get_formatter()->column_width(36);
+  app.set_version_flag("--version",
+                       fmt::format("floret {} (protocol {})", release_version(), protocol_version));
+  app.require_subcommand(0, 1);
+  Command chosen = [] { refuse("name a command; `floret --help` lists them"); };
+  add_serve(app, chosen);
+  add_generate(app, chosen);
+  add_perplexity(app, chosen);
+  add_small_commands(app, chosen);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::CallForVersion& version) {
+    return [text = std::string(version.what())] { print(text + "\n"); };
+  } catch (const CLI::Success&) {
+    return [text = app.help()] { print(text); };
+  } catch (const CLI::ParseError& error) {
+    refuse("{}; see --help", error.what());
+  }
+  return chosen;
+}
+
+}  // namespace floret

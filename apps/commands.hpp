@@ -1,0 +1,71 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "apps/console.hpp"
+#include "client/generation.hpp"
+#include "runtime/config/node_config.hpp"
+
+// Each command, and what its flags say. A command reports failure by throwing an Error.
+namespace floret {
+
+struct ServeFlags {
+  std::optional<std::filesystem::path> config;
+  std::vector<ConfigOverride> overrides;
+};
+
+struct SwarmFlags {
+  std::vector<std::string> join;
+  std::optional<std::filesystem::path> swarm_key;
+  ClientOptions client;
+
+  Membership membership() const { return Membership::resolve(join, swarm_key); }
+  std::shared_ptr<Swarm> connect() const;
+};
+
+struct ModelFlags {
+  std::string model;
+  ModelOptions options{.compute = {.threads = available_cores()}};
+  SwarmFlags swarm;
+
+  LanguageModel open() const;
+};
+
+struct GenerateFlags {
+  ModelFlags model;
+  std::optional<std::string> prompt;
+  std::optional<std::vector<TokenId>> prompt_ids;
+  GenerationOptions generation;
+  bool ignore_eos = false;
+  bool json = false;
+};
+
+struct PerplexityFlags {
+  ModelFlags model;
+  std::filesystem::path text;
+  std::optional<int> window;
+  bool json = false;
+};
+
+struct StatusFlags {
+  SwarmFlags swarm;
+  bool json = false;
+};
+
+void run_serve(const ServeFlags& flags);
+void run_generate(const GenerateFlags& flags);
+void run_perplexity(const PerplexityFlags& flags);
+void run_tokenize(const std::string& model);
+void run_status(const StatusFlags& flags);
+void run_invite(const SwarmFlags& flags);
+void run_join();
+
+/// The command that these arguments ask for; that may be to print help.
+std::function<void()> parse_command_line(int argc, const char* const* argv);
+
+}  // namespace floret

@@ -1,0 +1,41 @@
+#include <cstdio>
+
+#include <sys/resource.h>
+
+#include "apps/commands.hpp"
+#include "runtime/base/environment.hpp"
+
+namespace floret {
+namespace {
+
+// Each connection takes four descriptors, and the usual soft limit is 1024.
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+}  // namespace
+
+std::shared_ptr<Swarm> SwarmFlags::connect() const {
+  return std::make_shared<Swarm>(membership(),
+                                 Identity::load_or_create(state_home() / "client.key"), client);
+}
+
+LanguageModel ModelFlags::open() const {
+  return {model, [flags = swarm] { return flags.connect(); }, options};
+}
+
+}  // namespace floret
+
+int main(int argc, char** argv) {
+  try {
+    floret::allow_many_descriptors();
+    floret::parse_command_line(argc, argv)();
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "floret: %s\n", error.what());
+    return floret::as_error(error).fault() == floret::Fault::mistake ? 2 : 1;
+  }
+}

@@ -1,0 +1,1 @@
+floret_layer(client PUBLIC floret_kernels)

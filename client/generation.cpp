@@ -1,0 +1,79 @@
+#include "client/generation.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace floret {
+namespace {
+
+// A long answer grows past this while there is room, rather than claiming it all at the start.
+constexpr int most_tokens_reserved_ahead = 512;
+// Each row of logits is as wide as the vocabulary.
+constexpr std::int64_t rows_scored_at_once = 64;
+
+}  // namespace
+
+Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
+                    const GenerationOptions& options,
+                    const std::function<void(const NewToken&)>& on_token) {
+  model.check_prompt(prompt);
+  if (options.max_new_tokens < 1) {
+    refuse("max-new-tokens must be 1 or more, not {}", options.max_new_tokens);
+  }
+  Sampler sampler(options.sampling);
+  const int prompt_tokens = static_cast<int>(prompt.size());
+  // The last new token is never fed back, so it needs no position.
+  const int steps =
+      std::min(options.max_new_tokens - 1, model.card().context_length - prompt_tokens);
+  InferenceSession session =
+      model.open_session({.reserve = prompt_tokens + std::min(steps, most_tokens_reserved_ahead)});
+
+  Generation result;
+  const Time start = Clock::now();
+  Tensor hidden = model.feed(session, prompt).slice(prompt_tokens - 1, prompt_tokens);
+  for (int step = 0;; ++step) {
+    const Tensor logits = model.logits(hidden);
+    const TokenId id = result.ids.emplace_back(sampler.draw(logits.floats()));
+    const Duration elapsed = Clock::now() - start;
+    if (step == 0) result.first_token = elapsed;
+    if (step > 0) result.tokens_per_second = step / to_seconds(elapsed - result.first_token);
+    result.stopped = std::ranges::count(options.end_tokens, id) > 0;
+    const bool is_last = result.stopped || step == steps;
+    on_token({id, logits.floats(), is_last});
+    if (is_last) break;
+    hidden = model.feed(session, {&id, 1});
+  }
+  result.route = session.route();
+  result.recoveries = session.recoveries();
+  result.exact = session.is_exact();
+  return result;
+}
+
+Score score(LanguageModel& model, std::span<const TokenId> text, int window) {
+  if (text.size() < 2) refuse("a text needs 2 tokens to be scored, and this has {}", text.size());
+  if (window < 2 || window > model.card().context_length) {
+    refuse("the window must be from 2 tokens to the model's context of {}, not {}",
+           model.card().context_length, window);
+  }
+  const std::size_t size = std::min<std::size_t>(window, text.size());
+  InferenceSession session = model.open_session({.reserve = static_cast<int>(size)});
+  double surprise = 0;
+  std::size_t predicted = 0;
+  for (std::size_t first = 0; first + 1 < text.size(); first += size) {
+    const auto part = text.subspan(first, std::min(size, text.size() - first));
+    model.check_prompt(part);
+    session.rewind(0);
+    const Tensor hidden = model.feed(session, part.first(part.size() - 1));
+    for (std::int64_t row = 0; row < hidden.size(0); row += rows_scored_at_once) {
+      const Tensor logits =
+          model.logits(hidden.slice(row, std::min(row + rows_scored_at_once, hidden.size(0))));
+      for (std::int64_t i = 0; i < logits.size(0); ++i) {
+        surprise -= log_probability(logits.slice(i, i + 1).floats(), part[row + i + 1]);
+      }
+    }
+    predicted += part.size() - 1;
+  }
+  return {std::exp(surprise / static_cast<double>(predicted)), predicted};
+}
+
+}  // namespace floret

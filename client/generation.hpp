@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+
+#include "client/language_model.hpp"
+#include "client/sampler.hpp"
+
+namespace floret {
+
+struct GenerationOptions {
+  int max_new_tokens = 128;
+  Sampling sampling;
+  /// Any of these ends the text, and is its last token.
+  std::vector<TokenId> end_tokens;
+};
+
+struct NewToken {
+  TokenId id = 0;
+  std::span<const float> logits;  ///< What it was drawn from.
+  bool is_last = false;
+};
+
+struct Generation {
+  std::vector<TokenId> ids;
+  /// By an end token, rather than by max_new_tokens or the model's context.
+  bool stopped = false;
+  Duration first_token{};
+  /// After the first.
+  double tokens_per_second = 0;
+  std::vector<Leg> route;
+  int recoveries = 0;
+  bool exact = true;
+};
+
+Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
+                    const GenerationOptions& options,
+                    const std::function<void(const NewToken&)>& on_token);
+
+struct Score {
+  double perplexity = 0;
+  std::size_t tokens = 0;  ///< Those that were predicted.
+};
+
+/// Cuts the text into windows that do not overlap. The first token of each is only context.
+Score score(LanguageModel& model, std::span<const TokenId> text, int window);
+
+}  // namespace floret

@@ -1,0 +1,106 @@
+#include "client/language_model.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/base/json.hpp"
+#include "runtime/config/node_config.hpp"
+#include "runtime/discovery/revision.hpp"
+#include "runtime/serving/checks.hpp"
+
+namespace floret {
+namespace {
+
+constexpr const char* tokenizer_file = "tokenizer.json";
+
+/// Written as the token, or as an object that holds it.
+std::optional<std::string> named_end_token(Repository& repository) {
+  constexpr const char* file = "tokenizer_config.json";
+  const auto text = repository.read(file);
+  if (!text) return std::nullopt;
+  nlohmann::json config = parse_json(*text, repository.describe(file));
+  if (!config.is_object()) return std::nullopt;
+  nlohmann::json& token = config["eos_token"];
+  const nlohmann::json& content = token.is_object() ? token["content"] : token;
+  return content.is_string() ? std::optional(content.get<std::string>()) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Tokenizer> find_tokenizer(Repository& repository) {
+  const auto text = repository.read(tokenizer_file);
+  if (!text) return std::nullopt;
+  return Tokenizer(*text, repository.describe(tokenizer_file));
+}
+
+Tokenizer load_tokenizer(Repository& repository) {
+  if (auto tokenizer = find_tokenizer(repository)) return *tokenizer;
+  refuse("text needs a tokenizer, and there is no {}", repository.describe(tokenizer_file));
+}
+
+LanguageModel::LanguageModel(const std::string& name, Connect connect, ModelOptions options)
+    : connect_(std::move(connect)),
+      options_(options),
+      checkpoint_(std::make_shared<const Checkpoint>(Repository::open(resolve(name)))),
+      shape_(Model(checkpoint_, options.compute).shape()),
+      card_(describe_model(*checkpoint_, shape_)) {}
+
+const std::shared_ptr<Swarm>& LanguageModel::swarm() {
+  if (!swarm_) swarm_ = connect_();
+  return swarm_;
+}
+
+std::string LanguageModel::resolve(const std::string& name) {
+  if (!lacks_revision(name)) return name;
+  const auto adopted = [&](std::span<const Peer> peers) {
+    std::vector<NodeRecord> records;
+    for (const Peer& peer : peers) records.push_back(peer.info.record);
+    return adopt_revision(name, records);
+  };
+  return adopted(swarm()->survey([&](auto peers) { return adopted(peers) != name; }));
+}
+
+std::vector<TokenId> LanguageModel::end_tokens(const std::optional<Tokenizer>& tokenizer) const {
+  std::vector<TokenId> ids = checkpoint_->end_tokens();
+  if (!tokenizer) return ids;
+  const auto token = named_end_token(repository());
+  if (const auto id = token ? tokenizer->find(*token) : std::nullopt) ids.push_back(*id);
+  return ids;
+}
+
+void LanguageModel::check_prompt(std::span<const TokenId> ids) const {
+  if (ids.empty()) refuse("the prompt has no tokens");
+  check_context(std::ssize(ids), card_);
+  for (const TokenId id : ids) {
+    if (id < 0 || id >= shape_.vocab_size) {
+      refuse("token id {} is outside the vocabulary of {} tokens", id, shape_.vocab_size);
+    }
+  }
+}
+
+RemoteBlocks LanguageModel::blocks() { return {swarm(), card_, {0, card_.num_blocks}}; }
+
+InferenceSession LanguageModel::open_session(SessionOptions options) {
+  InferenceSession session = blocks().open_session(options);
+  if (!ends_) {
+    if (options_.weights_follow_route) {
+      options_.compute.weights =
+          parse_weights(session.route().back().node.record.arithmetic.weights);
+    }
+    const Model model(checkpoint_, options_.compute);
+    engine_ = std::make_unique<Engine>(model, 0);
+    ends_ = model.load_ends();
+  }
+  return session;
+}
+
+Tensor LanguageModel::feed(InferenceSession& session, std::span<const TokenId> ids) {
+  const int count = static_cast<int>(ids.size());
+  return session.step({&count, 1}, engine_->embed(*ends_, ids, session.position()));
+}
+
+Tensor LanguageModel::logits(const Tensor& hidden) { return engine_->logits(*ends_, hidden); }
+
+}  // namespace floret

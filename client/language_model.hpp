@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "kernels/engine.hpp"
+#include "runtime/remote/remote_blocks.hpp"
+#include "runtime/tokenizer/tokenizer.hpp"
+
+namespace floret {
+
+struct ModelOptions {
+  /// For the embeddings and the head.
+  ComputeOptions compute;
+  /// Takes the weight type of the first route instead.
+  bool weights_follow_route = true;
+};
+
+/// Nothing if the model has no tokenizer.json.
+std::optional<Tokenizer> find_tokenizer(Repository& repository);
+/// Refuses a model that has none.
+Tokenizer load_tokenizer(Repository& repository);
+
+/// A whole model: the embeddings and the head here, and the blocks in a swarm.
+class LanguageModel {
+public:
+  using Connect = std::function<std::shared_ptr<Swarm>()>;
+
+  /// Connects only when it has to, so that mistakes in the input show before the network's.
+  LanguageModel(const std::string& name, Connect connect, ModelOptions options);
+
+  const ModelCard& card() const { return card_; }
+  Repository& repository() const { return checkpoint_->repository(); }
+  /// Those of the configs, and the tokenizer's own.
+  std::vector<TokenId> end_tokens(const std::optional<Tokenizer>& tokenizer) const;
+  /// Refuses no tokens, an id outside the vocabulary, and more than the context holds.
+  void check_prompt(std::span<const TokenId> ids) const;
+
+  RemoteBlocks blocks();
+  /// Over all the blocks. The first one loads the embeddings and the head.
+  InferenceSession open_session(SessionOptions options);
+  /// Appends tokens to a session of one row. [tokens, hidden]
+  Tensor feed(InferenceSession& session, std::span<const TokenId> ids);
+  /// [tokens, vocabulary] for what `feed` returned.
+  Tensor logits(const Tensor& hidden);
+
+private:
+  const std::shared_ptr<Swarm>& swarm();
+  std::string resolve(const std::string& name);
+
+  Connect connect_;
+  ModelOptions options_;
+  std::shared_ptr<Swarm> swarm_;
+  std::shared_ptr<const Checkpoint> checkpoint_;
+  ModelShape shape_;
+  ModelCard card_;
+  std::shared_ptr<const Ends> ends_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace floret

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from local_swarm import LocalSwarm
+
+
+@pytest.fixture(scope="session")
+def checkpoints():
+    """The small random models of tests/support/make_checkpoints.py."""
+    return Path(os.environ["FLORET_FIXTURES"])
+
+
+@pytest.fixture
+def tiny(checkpoints):
+    return checkpoints / "llama"
+
+
+@pytest.fixture
+def swarm(tmp_path):
+    with LocalSwarm(tmp_path) as swarm:
+        yield swarm
+    # pytest shows this only for a test that failed.
+    for node in swarm.nodes:
+        print(f"--- {node.log_file.name}\n{node.log()}")
