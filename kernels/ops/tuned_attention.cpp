@@ -58,6 +58,12 @@ private:
   int head(int row) const { return kv_head_ * group_ + row % group_; }
   PageId page(int position) const { return (*tokens_.pages)[position / page_tokens]; }
 
+  /// Pages lie anywhere, so the processor cannot guess the next one.
+  std::ptrdiff_t distance_to_next_page(int position, int end) const {
+    const int next = std::min(position + page_tokens, end - 1);
+    return cache_.keys(page(next), 0) - cache_.keys(page(position), 0);
+  }
+
   float* place(Rows batch, int row) const {
     const int column = head(row) * attention_.head_size;
     return batch[tokens_.first_token + row / group_] + column;
@@ -74,6 +80,7 @@ private:
     for (int position = 0; position < end; position += page_tokens) {
       product.panels = cache_.keys(page(position), kv_head_);
       product.panel_count = divide_up(std::min(page_tokens, end - position), panel_width);
+      product.prefetch = distance_to_next_page(position, end);
       product.output = space_.scores.from(0, position);
       simd_.multiply(product);
     }
@@ -92,6 +99,7 @@ private:
       product.input = space_.scores.from(first_row, position);
       product.depth = std::min(page_tokens, end - position);
       product.panels = cache_.values(page(position), kv_head_);
+      product.prefetch = distance_to_next_page(position, end);
       product.start = position == 0 ? nullptr : product.output.data;
       simd_.multiply(product);
     }

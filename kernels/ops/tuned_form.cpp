@@ -10,6 +10,8 @@ namespace {
 
 /// Fewer floats than this are not worth handing to another thread.
 constexpr int task_floats = 8192;
+/// So much of a task's weights stays in the second-level cache while tile after tile uses it.
+constexpr int cached_depth = 8 * run_depth;
 
 /// The cosines and then the sines of each token of a batch. All its blocks share them.
 class RotaryTable {
@@ -65,8 +67,9 @@ private:
   Value linear(Value x, const Linear& linear) override {
     const PackedMatrix& weight = linear.weight;
     const Value y = allocate(weight.outputs());
-    const int task_panels = 4;
-    const int run = tokens_ <= 6 ? x.width : 8 * run_depth;
+    // Four panels read side by side draw the most from memory, but every thread must have work.
+    const int task_panels = std::clamp(weight.panels() / (4 * pool_.threads()), 1, 4);
+    const int depth = tokens_ > tile_rows ? cached_depth : x.width;
     pool_.run(divide_up(weight.panels(), task_panels), [&](int task, int) {
       const int panel = task * task_panels;
       const int column = panel * panel_width;
@@ -76,9 +79,9 @@ private:
                       .panel_count = std::min(task_panels, weight.panels() - panel),
                       .start = linear.bias.empty() ? nullptr : &linear.bias[column],
                       .output = rows(y).from(0, column)};
-      for (int input = 0; input < x.width; input += run) {
+      for (int input = 0; input < x.width; input += depth) {
         product.input = rows(x).from(0, input);
-        product.depth = std::min(run, x.width - input);
+        product.depth = std::min(depth, x.width - input);
         product.panels = weight.panel(panel, input);
         simd_.multiply(product);
         product.start = product.output.data;

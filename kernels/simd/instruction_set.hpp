@@ -7,6 +7,9 @@
 
 namespace floret {
 
+/// Six rows of one panel fill AVX2's sixteen registers, and most of NEON's.
+constexpr int tile_rows = 6;
+
 /// One long chain of additions loses too much: GPT-2's logits end up 3e-3 from exact.
 constexpr int run_depth = 128;
 
@@ -21,6 +24,8 @@ struct Product {
   const std::byte* panels = nullptr;
   std::size_t panel_stride = 0;  ///< In bytes.
   int panel_count = 0;
+  /// As a panel is read, the memory this many bytes further on is asked for.
+  std::ptrdiff_t prefetch = 1024;
 
   const float* start = nullptr;  ///< Null stands for zeros.
   std::ptrdiff_t start_stride = 0;

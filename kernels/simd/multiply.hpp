@@ -9,12 +9,6 @@
 /// `Lanes` gives these templates a vector of floats, a fused multiply-add, and widening loads.
 namespace floret::simd {
 
-/// Six rows of one panel fill AVX2's sixteen registers, and most of NEON's.
-constexpr int tile_rows = 6;
-
-/// How many bytes ahead of a sum its panel is requested from memory.
-constexpr int prefetch_distance = 1024;
-
 /// The sums of `Height` rows and `Panels` panels, which stay in registers.
 template <class Lanes, class Element, int Height, int Panels>
 class Tile {
@@ -30,7 +24,7 @@ public:
     for (std::ptrdiff_t k = 0; k < product.depth; k += run_depth) {
       Tile tile;
       tile.sum(product.input.from(row, k), weights + k * panel_width, stride,
-               product.depth - k < run_depth ? product.depth - k : run_depth);
+               product.depth - k < run_depth ? product.depth - k : run_depth, product.prefetch);
       tile.store(start, start_stride, output);
       start = output.data;
       start_stride = output.stride;
@@ -43,13 +37,14 @@ private:
   static constexpr int per_panel = panel_width / lanes;
   static constexpr int width = Panels * per_panel;
 
-  void sum(Rows input, const Element* weights, std::ptrdiff_t stride, std::ptrdiff_t depth) {
+  void sum(Rows input, const Element* weights, std::ptrdiff_t stride, std::ptrdiff_t depth,
+           std::ptrdiff_t prefetch) {
 #pragma GCC unroll 2
     for (std::ptrdiff_t k = 0; k < depth; ++k, weights += panel_width) {
       std::array<Vector, width> loaded;
       for (int v = 0; v < width; ++v) {
         const Element* const from = weights + v / per_panel * stride + v % per_panel * lanes;
-        if (v % per_panel == 0) __builtin_prefetch(from + prefetch_distance / sizeof(Element));
+        if (v % per_panel == 0) __builtin_prefetch(reinterpret_cast<const char*>(from) + prefetch);
         loaded[v] = Lanes::load(from);
       }
       for (int r = 0; r < Height; ++r) {

@@ -63,9 +63,10 @@ private:
   void work(int thread);
   void stop();
 
+  // Workers poll unclaimed_, so what the caller writes before it lies on other cache lines.
   Job job_;  ///< Read only by a thread that holds a task, which keeps the job from ending.
-  std::atomic<int> unclaimed_ = 0;
   std::atomic<int> unfinished_ = 0;
+  alignas(64) std::atomic<int> unclaimed_ = 0;
   std::atomic<bool> in_pass_ = false;
   std::atomic<bool> stopping_ = false;
   Signal posted_;
