@@ -237,7 +237,7 @@ Tensor Engine::embed(const Ends& ends, std::span<const TokenId> ids, int positio
     }
     ends.tokens.unpack(id, 1, {row, 1});
     if (ends.positions) ends.positions->unpack(position++, 1, {learned.data(), 1});
-    std::transform(learned.begin(), learned.end(), row, row, std::plus{});
+    for (std::size_t i = 0; i < learned.size(); ++i) row[i] += learned[i];
     row += shape.hidden_size;
   }
   if (!ends.embedding_norm) return hidden;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/families/family.hpp"
+#include "kernels/families/registry.hpp"
 #include "kernels/simd/instruction_set.hpp"
 #include "kernels/storage/kv_store.hpp"
 #include "kernels/threads/thread_pool.hpp"
@@ -16,11 +16,10 @@ struct Model::State {
   std::shared_ptr<const Checkpoint> checkpoint;
   ComputeOptions options;
   std::unique_ptr<const Family> family;
-  ModelShape shape;
   DType weight_type = DType::f32;
   std::size_t block_bytes = 0;
 
-  Loader survey() const { return {*checkpoint, family->prefix(), options.weights}; }
+  Loader survey() const { return {*checkpoint, family->prefix, options.weights}; }
 
   template <class Build>
   auto load(Build build) const {
@@ -29,7 +28,7 @@ struct Model::State {
     ThreadPool pool(options.threads);
     loader.start_packing(pool);
     auto loaded = build(loader);
-    loaded->shape = shape;
+    loaded->shape = family->shape;
     return loaded;
   }
 };
@@ -43,8 +42,7 @@ Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions option
       read_family({checkpoint->config(), checkpoint->repository().describe("config.json")});
   state->checkpoint = std::move(checkpoint);
   state->options = options;
-  state->shape = state->family->shape();
-  for (int index = 0; index < state->shape.num_blocks; ++index) {
+  for (int index = 0; index < state->family->shape.num_blocks; ++index) {
     Loader survey = state->survey();
     state->family->block(survey, index);
     if (index == 0) state->weight_type = survey.first_type();
@@ -53,7 +51,7 @@ Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions option
   state_ = std::move(state);
 }
 
-const ModelShape& Model::shape() const { return state_->shape; }
+const ModelShape& Model::shape() const { return state_->family->shape; }
 const ComputeOptions& Model::options() const { return state_->options; }
 DType Model::weight_type() const { return state_->weight_type; }
 std::size_t Model::block_bytes() const { return state_->block_bytes; }

@@ -1,7 +1,7 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/families/family.hpp"
+#include "kernels/families/registry.hpp"
 
 namespace floret {
 namespace {
@@ -36,57 +36,48 @@ std::vector<float> alibi_slopes(int heads) {
 
 class Bloom final : public Family {
 public:
-  explicit Bloom(const Config& config)
-      : shape_{.num_blocks = config.size(config.spelling({"num_hidden_layers", "n_layer"})),
-               .hidden_size = config.size(config.spelling({"n_embed", "hidden_size"})),
-               .vocab_size = config.size("vocab_size"),
-               // ALiBi sets no limit of its own; this is the length that BLOOM was trained on.
-               .context_length = config.size("seq_length", 2048)},
-        epsilon_(static_cast<float>(config.number("layer_norm_epsilon", 1e-5))),
-        normed_residual_(config.flag("apply_residual_connection_post_layernorm", false)),
-        tied_(config.flag("tie_word_embeddings", true)) {
-    shape_.kv_heads =
-        config.divisor(config.spelling({"num_attention_heads", "n_head"}), shape_.hidden_size);
-    shape_.head_size = shape_.hidden_size / shape_.kv_heads;
+  explicit Bloom(const Config& config) {
+    prefix = "transformer.";
+    shape.num_blocks = config.size(config.spelling({"num_hidden_layers", "n_layer"}));
+    shape.hidden_size = config.size(config.spelling({"n_embed", "hidden_size"}));
+    shape.vocab_size = config.size("vocab_size");
+    // ALiBi sets no limit of its own; this is the length that BLOOM was trained on.
+    shape.context_length = config.size("seq_length", 2048);
+    shape.kv_heads =
+        config.divisor(config.spelling({"num_attention_heads", "n_head"}), shape.hidden_size);
+    shape.head_size = shape.hidden_size / shape.kv_heads;
+    norm_epsilon = config.number("layer_norm_epsilon", 1e-5);
+    tied = config.flag("tie_word_embeddings", true);
+    normed_residual_ = config.flag("apply_residual_connection_post_layernorm", false);
   }
 
-  ModelShape shape() const override { return shape_; }
-  std::string prefix() const override { return "transformer."; }
-
   std::unique_ptr<Block> block(Loader& loader, int index) const override {
-    const int hidden = shape_.hidden_size;
-    const int heads = shape_.kv_heads;
+    const int hidden = shape.hidden_size;
+    const int heads = shape.kv_heads;
     loader.enter("h." + std::to_string(index) + ".");
     auto block = std::make_unique<BloomBlock>();
-    block->attention = {heads, heads, shape_.head_size, usual_scale(shape_.head_size),
+    block->attention = {heads, heads, shape.head_size, usual_scale(shape.head_size),
                         alibi_slopes(heads)};
     block->normed_residual = normed_residual_;
-    block->attention_norm = norm(loader, "input_layernorm");
+    block->attention_norm = load_norm(loader, "input_layernorm");
     block->qkv = loader.linear("self_attention.query_key_value", hidden, 3 * hidden,
                                {.bias = true, .interleaved_heads = heads});
     block->out = loader.linear("self_attention.dense", hidden, hidden, {.bias = true});
-    block->mlp_norm = norm(loader, "post_attention_layernorm");
+    block->mlp_norm = load_norm(loader, "post_attention_layernorm");
     block->up = loader.linear("mlp.dense_h_to_4h", hidden, 4 * hidden, {.bias = true});
     block->down = loader.linear("mlp.dense_4h_to_h", 4 * hidden, hidden, {.bias = true});
     return block;
   }
 
   Ends ends(Loader& loader) const override {
-    Ends ends = load_vocabulary(loader, "word_embeddings", shape_, tied_);
-    ends.embedding_norm = norm(loader, "word_embeddings_layernorm");
-    ends.final_norm = norm(loader, "ln_f");
+    Ends ends = load_vocabulary(loader, "word_embeddings");
+    ends.embedding_norm = load_norm(loader, "word_embeddings_layernorm");
+    ends.final_norm = load_norm(loader, "ln_f");
     return ends;
   }
 
 private:
-  Norm norm(Loader& loader, const std::string& module) const {
-    return loader.norm(module, Norm::Kind::layer, shape_.hidden_size, epsilon_);
-  }
-
-  ModelShape shape_;
-  float epsilon_;
   bool normed_residual_;
-  bool tied_;
 };
 
 }  // namespace

@@ -17,8 +17,11 @@ Activation read_activation(const Config& config, const std::string& key, const c
   config.reject(key, "Floret has only silu, gelu, gelu_new, gelu_fast, gelu_pytorch_tanh and relu");
 }
 
-Ends load_vocabulary(Loader& loader, const std::string& module, const ModelShape& shape,
-                     bool tied) {
+Norm Family::load_norm(Loader& loader, const std::string& module) const {
+  return loader.norm(module, norm_kind, shape.hidden_size, static_cast<float>(norm_epsilon));
+}
+
+Ends Family::load_vocabulary(Loader& loader, const std::string& module) const {
   const std::string head = "lm_head";
   const auto load = [&](const std::string& name) {
     return loader.linear(name, shape.hidden_size, shape.vocab_size).weight;

@@ -34,24 +34,26 @@ class Family {
 public:
   virtual ~Family() = default;
 
-  virtual ModelShape shape() const = 0;
-  /// What some checkpoints put before the names of its tensors.
-  virtual std::string prefix() const = 0;
   virtual std::unique_ptr<Block> block(Loader& loader, int index) const = 0;
   virtual Ends ends(Loader& loader) const = 0;
+
+  ModelShape shape;
+  std::string prefix;  ///< What some checkpoints put before the names of its tensors.
+
+protected:
+  Norm load_norm(Loader& loader, const std::string& module) const;
+  /// The token embedding in `module`, and the head, which is "lm_head" or is tied to it.
+  Ends load_vocabulary(Loader& loader, const std::string& module) const;
+
+  Norm::Kind norm_kind = Norm::Kind::layer;
+  double norm_epsilon = 0;
+  bool tied = false;
 };
-
-/// Finds the family by "model_type".
-std::unique_ptr<Family> read_family(const Config& config);
-
-// What families have in common.
 
 /// One over the root of the head size.
 float usual_scale(int head_size);
 Activation read_activation(const Config& config, const std::string& key, const char* fallback);
 /// From either spelling: "rope_parameters", or "rope_theta" and "rope_scaling".
 Rotary read_rotary(const Config& config, int head_size, int context_length);
-/// The token embedding in `module`, and the head, which is "lm_head" or is tied to it.
-Ends load_vocabulary(Loader& loader, const std::string& module, const ModelShape& shape, bool tied);
 
 }  // namespace floret

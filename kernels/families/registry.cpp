@@ -1,13 +1,11 @@
+#include "kernels/families/registry.hpp"
+
 #include <map>
 #include <string_view>
 
-#include "kernels/families/family.hpp"
-#include "runtime/base/error.hpp"
+#include <fmt/core.h>
 
 namespace floret {
-
-using FamilyReader = std::unique_ptr<Family>(const Config&);
-FamilyReader read_bloom, read_gpt2, read_llama;
 
 std::unique_ptr<Family> read_family(const Config& config) {
   const std::map<std::string_view, FamilyReader*> families{

@@ -167,7 +167,7 @@ void Loader::pack(const std::string& name, const Stored& stored, int first, Pack
     const PackedMatrix::Source source{piece.data(), tensor.dtype(), column_stride,
                                       stored.inputs_first ? outputs : 1};
     if (!matrix.pack(first + run.to, run.count, source)) fits = false;
-    release_memory(piece);
+    release_memory(piece);  // Safe because the tensor maps a file.
   });
   if (!fits) {
     refuse("the tensor {} of {} holds a value too large for {}; use --weights native", name,

@@ -10,7 +10,7 @@ namespace floret {
 /// Six rows of one panel fill AVX2's sixteen registers, and most of NEON's.
 constexpr int tile_rows = 6;
 
-/// One long chain of additions loses too much: GPT-2's logits end up 3e-3 from exact.
+/// One long chain of additions would round several times worse than PyTorch's products do.
 constexpr int run_depth = 128;
 
 /// output = start + input × panels. Each run of run_depth terms is summed in order from zero, and

@@ -68,10 +68,7 @@ private:
 };
 
 /// A low tile takes several panels, to have enough independent sums in flight.
-template <class Lanes, class Element, int Height,
-          int Panels = (Height == 1   ? 4
-                        : Height == 2 ? 2
-                                      : 1)>
+template <class Lanes, class Element, int Height, int Panels = (Height < 3 ? 4 / Height : 1)>
 void multiply_band(const Product& product, int row, int panel = 0) {
   for (; panel + Panels <= product.panel_count; panel += Panels) {
     Tile<Lanes, Element, Height, Panels>::multiply(product, row, panel);

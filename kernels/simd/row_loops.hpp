@@ -107,7 +107,7 @@ private:
 
   /// As 2^n e^r, with e^r by its series. It never gives infinity, and gives 0 for a subnormal.
   static Vector exp(Vector x) {
-    constexpr float ln2_high = 0x1.62Ep-1F;  // Short, so that its product with n is exact.
+    constexpr float ln2_high = 355.0F / 512;  // Short, so that its product with n is exact.
     constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
     constexpr float rounder = 0x1.8p23F;  // Adding it leaves the nearest integer in the low bits.
 

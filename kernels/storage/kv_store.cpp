@@ -56,8 +56,8 @@ void KvStore::write(const PageTable& table, int position, int head, const float*
   const PageId page = table[position / page_tokens];
   const int slot = position % page_tokens;
   with_element(layout_.dtype, [&]<class Element>(Element) {
-    auto* const page_keys = reinterpret_cast<Element*>(keys(page, head));
-    auto* const page_values = reinterpret_cast<Element*>(values(page, head));
+    auto* const page_keys = reinterpret_cast<Element*>(writable(page, head));
+    auto* const page_values = reinterpret_cast<Element*>(writable(page, head) + key_bytes_);
     for (int i = 0; i < layout_.head_size; ++i) {
       page_keys[key_index(slot, i, layout_.head_size)] = saturate<Element>(key[i]);
       page_values[value_index(slot, i)] = saturate<Element>(value[i]);
@@ -81,12 +81,12 @@ void KvStore::read(const PageTable& table, int position, int head, float* key, f
 void KvStore::copy(PageId from, PageId to) {
   check(from);
   check(to);
-  if (from != to) std::copy_n(keys(from, 0), page_bytes_, keys(to, 0));
+  if (from != to) std::copy_n(keys(from, 0), page_bytes_, writable(to, 0));
 }
 
 void KvStore::release(PageId page) {
   check(page);
-  release_memory({keys(page, 0), page_bytes_});
+  release_memory({writable(page, 0), page_bytes_});
 }
 
 }  // namespace floret

@@ -34,10 +34,8 @@ public:
   /// Refuses a page that the store does not have.
   void check(PageId page) const;
 
-  std::byte* keys(PageId page, int head) const {
-    return memory_.get() + page * page_bytes_ + head * head_bytes_;
-  }
-  std::byte* values(PageId page, int head) const { return keys(page, head) + key_bytes_; }
+  const std::byte* keys(PageId page, int head) const { return memory_.get() + offset(page, head); }
+  const std::byte* values(PageId page, int head) const { return keys(page, head) + key_bytes_; }
 
   /// Stores one head of one token. What is too large for float16 becomes its largest value.
   void write(const PageTable& table, int position, int head, const float* key, const float* value);
@@ -47,6 +45,11 @@ public:
   void release(PageId page);
 
 private:
+  std::size_t offset(PageId page, int head) const {
+    return page * page_bytes_ + head * head_bytes_;
+  }
+  std::byte* writable(PageId page, int head) { return memory_.get() + offset(page, head); }
+
   KvLayout layout_;
   std::size_t pages_;
   std::size_t page_bytes_;

@@ -91,7 +91,7 @@ void ThreadPool::take_tasks(int thread) {
     ++done;
     --left;
   }
-  if (done > 0 && (unfinished_ -= done) == 0) finished_.notify();
+  if (done > 0 && unfinished_.fetch_sub(done) == done) finished_.notify();
 }
 
 void ThreadPool::work(int thread) {

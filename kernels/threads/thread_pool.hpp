@@ -63,14 +63,14 @@ private:
   void work(int thread);
   void stop();
 
-  // Workers poll unclaimed_, so what the caller writes before it lies on other cache lines.
+  // The signals keep what workers poll a cache line away from what the caller writes before it.
   Job job_;  ///< Read only by a thread that holds a task, which keeps the job from ending.
   std::atomic<int> unfinished_ = 0;
-  alignas(64) std::atomic<int> unclaimed_ = 0;
+  Signal finished_;
+  Signal posted_;
+  std::atomic<int> unclaimed_ = 0;
   std::atomic<bool> in_pass_ = false;
   std::atomic<bool> stopping_ = false;
-  Signal posted_;
-  Signal finished_;
   std::vector<std::jthread> workers_;
 };
 

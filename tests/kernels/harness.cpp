@@ -25,7 +25,7 @@ std::shared_ptr<const Checkpoint> open_checkpoint(const std::filesystem::path& f
 }
 
 Tensor expected(const std::string& fixture_name, const std::string& tensor) {
-  const Tensor stored = open_checkpoint(fixture(fixture_name) / "expected")->map(tensor).clone();
+  Tensor stored = open_checkpoint(fixture(fixture_name) / "expected")->map(tensor).clone();
   if (stored.shape().size() < 3) return stored;
   return stored.reshape({stored.size(0) * stored.size(1), stored.size(2)});
 }

@@ -23,7 +23,7 @@ bool same_bits(const Tensor& a, const Tensor& b);
 
 /// A whole model in one engine.
 struct Loaded {
-  static constexpr std::size_t cache_pages = 256;
+  static constexpr PageId cache_pages = 256;
 
   explicit Loaded(const std::filesystem::path& folder, ComputeOptions options = {});
 

@@ -74,7 +74,7 @@ TEST_CASE("a page takes memory from its first use until it is released") {
   KvStore cache({DType::f16, 3, 64}, 1'000'000);
   const auto resident = [&](PageId page) {
     unsigned char state = 0;
-    REQUIRE(mincore(cache.keys(page, 0), 1, &state) == 0);
+    REQUIRE(mincore(const_cast<std::byte*>(cache.keys(page, 0)), 1, &state) == 0);
     return (state & 1U) != 0;
   };
   const std::vector<float> head(64, 1);
