@@ -1,15 +1,21 @@
 """Real `floret` processes on this machine, for the demo, the benchmark and the tests."""
 
+import fcntl
 import json
 import os
+import select
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, TypeVar
+
+from process_group import ProcessGroup
+from virtual_network import Host, Network
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FLORET_BUILD", ROOT / "build"))
@@ -54,18 +60,13 @@ def split_evenly(blocks: int, parts: int) -> list[str]:
 class Node:
     """One `floret serve`, with its stderr in a log file."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
+    def __init__(
+        self, process: "subprocess.Popen[str]", log: Path, arguments: Mapping[str, Any]
+    ) -> None:
+        self.process = process
         self.log_file = log
+        self.arguments = arguments
         self.ready_lines: list[str] = []
-        with log.open("a") as stderr:
-            self.process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                text=True,
-            )
         self._reader = threading.Thread(target=self._read_ready_lines, daemon=True)
         self._reader.start()
 
@@ -109,6 +110,16 @@ class Node:
     def kill(self) -> None:
         self.stop(signal.SIGKILL)
 
+    def freeze(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
+    def open_descriptors(self) -> int:
+        return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
@@ -125,6 +136,8 @@ class Generation:
         self.process = process
         self.tokens: list[Json] = []
         self.summary: Json = {}
+        self.errors = ""
+        self._reader: threading.Thread | None = None
 
     def __iter__(self) -> Iterator[Json]:
         """The tokens that have not been read yet."""
@@ -137,19 +150,62 @@ class Generation:
                 self.tokens.append(event)
                 yield event
 
-    def finish(self) -> Self:
-        for _ in self:
+    def pause_after(self, count: int) -> Self:
+        """Returns once a client in lockstep has printed `count` tokens.
+
+        It may compute one more, but goes no further until it is read again.
+        """
+        unread = iter(self)
+        while len(self.tokens) < count - 1 and next(unread, None):
             pass
-        _, errors = self.process.communicate(timeout=PATIENCE)
-        if self.process.returncode != 0:
-            raise SwarmError(f"generate exited with status {self.process.returncode}:\n{errors}")
+        poll = select.poll()
+        poll.register(self.process.stdout or -1, select.POLLIN)
+        events = poll.poll(PATIENCE * 1000)
+        if len(self.tokens) < count - 1 or not any(event & select.POLLIN for _, event in events):
+            self.process.kill()
+            self.wait()
+            raise SwarmError(f"the answer ended before token {count}:\n{self.errors}")
         return self
+
+    def resume(self) -> None:
+        """Reads the rest in the background."""
+        self._reader = threading.Thread(target=list, args=[self], daemon=True)
+        self._reader.start()
+
+    def wait(self) -> int:
+        """Reads to the end, and returns the exit status."""
+        if self._reader:
+            self._reader.join()
+        if self.process.stdout and not self.process.stdout.closed:
+            for _ in self:
+                pass
+            _, self.errors = self.process.communicate(timeout=PATIENCE)
+        return self.process.returncode
+
+    def finish(self) -> Self:
+        if status := self.wait():
+            raise SwarmError(f"generate exited with status {status}:\n{self.errors}")
+        return self
+
+
+def one_line_pipe() -> tuple[int, int]:
+    """Its writer blocks while a single write is unread."""
+    reader, writer = os.pipe2(os.O_DIRECT | os.O_CLOEXEC)
+    fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 1)
+    return reader, writer
 
 
 class LocalSwarm:
     """A private swarm on free ports, whose keys and logs are in `folder`.
 
-    Leaving the `with` block ends every process that it started.
+    Leaving the `with` block ends every process that it started, and so does dying.
+
+    Everything runs on loopback, unless it is given a host of the swarm's own network:
+
+        near, far = swarm.network.add_host("near"), swarm.network.add_host("far")
+        swarm.serve(model, ["0:4"], host=far)
+        swarm.generate(model, prompt="Hello", host=near)
+        swarm.network.partition([near], [far])
     """
 
     def __init__(self, folder: Path, environment: Mapping[str, str] | None = None) -> None:
@@ -162,26 +218,42 @@ class LocalSwarm:
             **(environment or {}),
         }
         self.nodes: list[Node] = []
-        self._clients: list[subprocess.Popen[str]] = []
+        self._processes = ProcessGroup()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in [*self._clients, *(node.process for node in self.nodes)]:
-            process.kill()
-            process.wait()
+        self._processes.close()
+
+    @cached_property
+    def network(self) -> Network:
+        return Network(self._processes, self.folder)
 
     def peers(self) -> list[str]:
         return [node.address for node in self.nodes if node.running and node.ready_lines][:4]
 
-    def start(self, model: str | Path | None = None, **options: object) -> Node:
-        """Starts a node with these `serve` flags, and does not wait for it."""
-        flags = to_flags({"listen": "127.0.0.1:0", "join": self.peers(), **options})
-        command = [str(FLORET), "serve", *([str(model)] if model else []), *flags]
-        log = self.folder / f"node-{len(self.nodes)}.log"
-        self.nodes.append(Node(command, self.environment, log))
+    def start(self, model: str | Path | None = None, **options: Any) -> Node:
+        """Starts a node with these `serve` flags, and does not wait for it.
+
+        It also takes a `name` for its log, a `host`, and an `environment` to add.
+        """
+        arguments = {"model": model, "name": f"node-{len(self.nodes)}", **options}
+        flags = dict(arguments)
+        del flags["model"]
+        log = self.folder / f"{flags.pop('name')}.log"
+        host = flags.get("host")
+        flags.setdefault("listen", f"{host.ipv4 if host else '127.0.0.1'}:0")
+        with log.open("a") as stderr:
+            words = ["serve", model] if model else ["serve"]
+            process = self._spawn(words, flags, stdout=subprocess.PIPE, stderr=stderr)
+        self.nodes.append(Node(process, log, arguments))
         return self.nodes[-1]
+
+    def restart(self, node: Node, **changes: object) -> Node:
+        """Starts a node that has ended once more, at the same address. Does not wait for it."""
+        address = {"listen": node.address} if node.ready_lines else {}
+        return self.start(**{**address, **node.arguments, **changes})
 
     def serve(self, model: str | Path, ranges: Sequence[str], **options: object) -> list[Node]:
         """Starts a node for each range, and waits until all are ready."""
@@ -196,35 +268,46 @@ class LocalSwarm:
         """A client command that joins this swarm."""
         return [str(FLORET), *map(str, words), *to_flags({"join": self.peers(), **options})]
 
-    def run(self, *words: str | Path, **options: object) -> "subprocess.CompletedProcess[str]":
-        return subprocess.run(
-            self.command(*words, **options),
-            env=self.environment,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-            check=False,
-        )
+    def run(
+        self, *words: str | Path, stdin: str = "", **options: object
+    ) -> "subprocess.CompletedProcess[str]":
+        pipe = subprocess.PIPE
+        process = self._spawn(words, options, stdin=pipe, stdout=pipe, stderr=pipe)
+        output, errors = process.communicate(stdin, timeout=PATIENCE)
+        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
-    def status(self) -> Json:
-        result = self.run("status", json=True)
+    def status(self, **options: Any) -> Json:
+        result = self.run("status", json=True, **options)
         if result.returncode != 0:
             raise SwarmError(f"status failed:\n{result.stderr}")
         status: Json = json.loads(result.stdout)
         return status
 
-    def stream(self, model: str | Path, **options: object) -> Generation:
-        command = self.command("generate", model, json=True, **options)
-        self._clients.append(
-            subprocess.Popen(
-                command,
-                env=self.environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-        )
-        return Generation(self._clients[-1])
+    def coverage(self, **options: Any) -> list[int]:
+        """How many nodes serve each block of the swarm's one model."""
+        models = self.status(**options)["models"]
+        return list(models[0]["coverage"]) if models else []
 
-    def generate(self, model: str | Path, **options: object) -> Generation:
+    def stream(self, model: str | Path, lockstep: bool = False, **options: object) -> Generation:
+        """In lockstep, the client waits for each token to be read: see `Generation.pause_after`."""
+        reader, writer = one_line_pipe() if lockstep else os.pipe()
+        flags = {"json": True, **options}
+        process = self._spawn(["generate", model], flags, stdout=writer, stderr=subprocess.PIPE)
+        os.close(writer)
+        process.stdout = os.fdopen(reader)
+        return Generation(process)
+
+    def generate(self, model: str | Path, **options: Any) -> Generation:
         return self.stream(model, **options).finish()
+
+    def _spawn(
+        self, words: Sequence[str | Path], options: Mapping[str, Any], **streams: object
+    ) -> "subprocess.Popen[str]":
+        flags = dict(options)
+        host: Host | None = flags.pop("host", None)
+        environment = {**self.environment, **flags.pop("environment", {})}
+        command = self.command(*words, **flags)
+        if host:
+            command = host.wrap(command)
+            environment["HF_HUB_OFFLINE"] = "1"  # No route leads out of the network.
+        return self._processes.spawn(command, env=environment, **streams)
