@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from local_swarm import LocalSwarm
+from swarm_tools import deepen
 
 
 @pytest.fixture(scope="session")
@@ -23,3 +24,9 @@ def swarm(tmp_path):
     # pytest shows this only for a test that failed.
     for node in swarm.nodes:
         print(f"--- {node.log_file.name}\n{node.log()}")
+
+
+@pytest.fixture(scope="session")
+def deep(checkpoints, tmp_path_factory):
+    """As narrow as `tiny`, and as deep as SmolLM2-135M: 30 blocks."""
+    return deepen(checkpoints / "llama", tmp_path_factory.mktemp("deep"), 30)

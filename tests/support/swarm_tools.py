@@ -1,0 +1,90 @@
+"""What the tests of failover and placement share."""
+
+import contextlib
+import json
+import socket
+import threading
+
+from safetensors.numpy import load_file, save_file
+
+# Records that last a second or two, so that a test need not wait long for a loss to show.
+BRISK = {"threads": 1, "update_period": "500ms", "expiration": "2s", "balance_period": "500ms"}
+BYTES_PER_TOKEN = 84 * 4  # A token's activations in the tiny Llama.
+
+
+def question(prompt_tokens=12, new_tokens=40):
+    """Flags for `generate`. It samples, since a random model's greedy answer soon repeats."""
+    ids = ",".join(str(3 + 37 * i % 200) for i in range(prompt_tokens))
+    flags = {"prompt_ids": ids, "max_new_tokens": new_tokens, "ignore_eos": True}
+    return flags | {"temperature": 1, "seed": 7, "threads": 1}
+
+
+def route_of(answer):
+    return [leg["address"] for leg in answer.summary["route"]]
+
+
+def assert_recovered(answer, reference, recoveries=1):
+    answer.finish()
+    assert answer.tokens == reference.tokens
+    assert answer.summary["exact"]
+    assert answer.summary["recoveries"] == recoveries, answer.errors
+
+
+def deepen(tiny, folder, depth):
+    """Writes a Llama of `depth` blocks, which repeats those of the tiny one."""
+    config = json.loads((tiny / "config.json").read_text())
+    tensors = load_file(tiny / "model.safetensors")
+    for block in range(config["num_hidden_layers"], depth):
+        source = f"layers.{block % config['num_hidden_layers']}."
+        for name in [name for name in tensors if source in name]:
+            tensors[name.replace(source, f"layers.{block}.")] = tensors[name].copy()
+    folder.mkdir(exist_ok=True)
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": depth}))
+    return folder
+
+
+class WiredNode:
+    """A node behind a TCP relay, which can kill it once it has been sent so many bytes.
+
+    That puts a death inside a prompt or a replay, where the client prints nothing to wait for.
+    """
+
+    def __init__(self, swarm, model, fuse=None, **options):
+        self.node = swarm.start(model, announce="127.0.0.2:0", **options).wait_ready()
+        self.fuse = fuse
+        self._port = int(self.node.address.split(":")[1])
+        self._door = socket.create_server(("127.0.0.2", self._port))
+        self._door.settimeout(0.2)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with self._door:
+            while self.node.running:
+                with contextlib.suppress(OSError):
+                    outer, _ = self._door.accept()
+                    threading.Thread(target=self._relay, args=[outer], daemon=True).start()
+
+    def _relay(self, outer):
+        with (
+            contextlib.suppress(OSError),
+            outer,
+            socket.create_connection(("127.0.0.1", self._port)) as inner,
+        ):
+            replies = threading.Thread(target=self._copy, args=[inner, outer, False], daemon=True)
+            replies.start()
+            self._copy(outer, inner, True)
+            replies.join()
+
+    def _copy(self, source, target, inbound):
+        with contextlib.suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(2048):
+                if inbound and self.fuse is not None:
+                    self.fuse -= len(data)
+                    if self.fuse <= 0:
+                        self.node.kill()
+                        break
+                target.sendall(data)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
