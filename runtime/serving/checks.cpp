@@ -71,11 +71,12 @@ std::int64_t check_rows(std::span<const StepRow> step, std::span<const int> leng
     }
     named[row] = true;
     if (count < 1) refuse("row {} cannot take {} tokens", row, count);
-    if (position < 0 || position > lengths[row]) {
+    if (position < 0) refuse("row {} cannot go on at position {}", row, position);
+    check_context(std::int64_t{position} + count, model);
+    if (position > lengths[row]) {
       refuse("row {} holds {} tokens, so it cannot go on at position {}", row, lengths[row],
              position);
     }
-    check_context(std::int64_t{position} + count, model);
     tokens += count;
   }
   return tokens;

@@ -54,8 +54,8 @@ void PeerService::dispatch(const Caller& from, const Message& message, Time now)
     }
   } else if (const auto* request = message.as<Open>()) {
     open(from.connection, message.id, *request, now);
-  } else if (const auto* close = message.as<Close>()) {
-    sessions_.erase(close->session);
+  } else if (const auto* done = message.as<Close>()) {
+    close(done->session);
   } else if (message.as<Forward>() || message.as<Backward>()) {
     start_job(from.connection, message, now);
   } else if (const auto* unwanted = message.as<Cancel>()) {
@@ -76,6 +76,11 @@ void PeerService::open(ConnectionId connection, RequestId request, const Open& o
   if (!sessions_.try_emplace(open.session, host_, connection, request, open, now).second) {
     refuse("that session is open already");
   }
+}
+
+void PeerService::close(SessionId id) {
+  auto entry = sessions_.extract(id);
+  if (entry && entry.mapped().is_opening()) entry.mapped().tell_owner(cancelled());
 }
 
 void PeerService::step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors,

@@ -34,6 +34,7 @@ public:
 private:
   void dispatch(const Caller& from, const Message& message, Time now);
   void open(ConnectionId connection, RequestId request, const Open& open, Time now);
+  void close(SessionId id);
   void step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors, Time now);
   void start_job(ConnectionId connection, const Message& request, Time now);
   void cancel(ConnectionId connection, RequestId request);

@@ -33,7 +33,7 @@ Session::Session(Host& host, ConnectionId connection, RequestId request, const O
   blocks_in_use_ = host.use(blocks_);
   // Even an empty session is charged a page, so that the cache also bounds their number.
   cache_ = host.reserve(ticket_, {blocks_, open.rows, std::max(open.reserve, 1)},
-                        now + std::min(open.wait, longest_wait_for_cache));
+                        now + std::clamp(open.wait, Duration::zero(), longest_wait_for_cache));
 }
 
 void Session::hear(ConnectionId connection, Time now) {
@@ -46,20 +46,21 @@ void Session::add_step(const Step& step, const std::vector<Tensor>& tensors, boo
   if (!order_.is_new(step)) return;
   try {
     check_arrival(step, tensors);
+    order_.add({step, tensors.front()});
   } catch (const Error&) {
     // Another node's garbage is not the owner's fault, and the owner will relay its own copy.
     if (from_owner) throw;
     return;
   }
   heard_ = used_ = now;
-  order_.add({step, tensors.front()});
   start_next(now);
 }
 
 void Session::check_arrival(const Step& step, const std::vector<Tensor>& tensors) const {
   if (tensors.size() != 1) refuse("a step has one tensor, not {}", tensors.size());
-  std::int64_t tokens = 0;
-  for (const StepRow& row : step.rows) tokens += row.count;
+  // How long each row is will be known only when the step's turn comes.
+  const std::vector<int> longest(lengths_.size(), model_.context_length);
+  const std::int64_t tokens = check_rows(step.rows, longest, model_);
   check_batch_size(tokens, max_batch_size_);
   check_hidden(tensors.front(), tokens, model_);
   if (!step.reorder.empty()) check_reorder(step.reorder, lengths_.size());

@@ -20,6 +20,7 @@ public:
   ~Session() { cancel_.request_stop(); }
 
   Ticket ticket() const { return ticket_; }
+  bool is_opening() const { return opening_.has_value(); }
 
   /// The owner is alive, and reachable on this connection.
   void hear(ConnectionId connection, Time now);

@@ -10,13 +10,14 @@ bool StepOrder::is_new(const Step& step) const {
 void StepOrder::add(Entry entry) {
   const Step& step = entry.step;
   if (!is_new(step)) return;
-  if (step.epoch > epoch_) {
+  const bool starts_epoch = step.epoch > epoch_;
+  if (step.sequence - (starts_epoch ? 0 : next_) >= max_steps_ahead) {
+    refuse("step {} is more than {} ahead of its turn", step.sequence, max_steps_ahead);
+  }
+  if (starts_epoch) {
     epoch_ = step.epoch;
     next_ = 0;
     held_.clear();
-  }
-  if (step.sequence - next_ >= max_steps_ahead) {
-    refuse("step {} is more than {} ahead of its turn", step.sequence, max_steps_ahead);
   }
   held_.emplace(step.sequence, std::move(entry));
 }

@@ -20,7 +20,7 @@ public:
 
   /// Whether it is neither a repeat nor of an epoch that has ended.
   bool is_new(const Step& step) const;
-  /// Refuses a step that is too far ahead.
+  /// Refuses a step that is too far ahead, and then nothing has changed.
   void add(Entry entry);
   /// The step whose turn it is, if that has come.
   std::optional<Entry> pop();
