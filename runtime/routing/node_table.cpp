@@ -14,8 +14,10 @@ bool NodeTable::note_record(const NodeRecord& record, Time now) {
   if (entries_.size() >= capacity && !entries_.contains(id)) return false;
   const auto [place, is_new] = entries_.try_emplace(id);
   Entry& entry = place->second;
+  // A node that lost its state counts from the start again, so its old self must be let go.
+  if (record.sequence < entry.record.sequence) return false;
   entry.heard_of = now;
-  if (!is_new && record.sequence <= entry.record.sequence) return false;
+  if (!is_new && record.sequence == entry.record.sequence) return false;
   const bool changed = record.endpoint != entry.record.endpoint ||
                        record.state != entry.record.state || record.blocks != entry.record.blocks;
   entry.record = record;
@@ -85,6 +87,7 @@ bool NodeTable::is_asking() const {
 
 std::vector<Peer> NodeTable::peers(Time now) const {
   std::vector<Peer> peers;
+  peers.reserve(entries_.size());
   for (const auto& [id, entry] : entries_) {
     if (!entry.info) continue;
     Peer& peer = peers.emplace_back(*entry.info, Duration{}, now < entry.banned_until);

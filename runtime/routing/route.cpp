@@ -51,13 +51,16 @@ std::vector<Candidates> complete_groups(std::span<const Peer> peers, const Route
 
 double speed_of(const Peer& peer) { return std::max(peer.info.record.blocks_per_second, 0.1F); }
 
+double one_way(const Peer& peer) { return to_seconds(peer.round_trip) / 2; }
+
 double cost_of_entering(const Peer& peer) {
-  return to_seconds(peer.round_trip) / 2 + hop_overhead + (peer.banned ? banned : 0);
+  return one_way(peer) + hop_overhead + (peer.banned ? banned : 0);
 }
 
 double cost_of_block(const Peer& peer, const RouteRequest& request, int block) {
   // Sessions share each pass over the weights, so one more costs far less than the first.
   double cost = (1 + peer.info.sessions / 4.0) / speed_of(peer);
+  if (block + 1 == request.blocks.end) cost += one_way(peer);  // Back to the client.
   if (!request.arithmetic.empty() &&
       request.arithmetic[block - request.blocks.begin] != peer.info.record.arithmetic) {
     cost += other_arithmetic;
@@ -79,22 +82,38 @@ struct Arrival {
   int from = 0;
 };
 
+int blocks_given_to(const Peer& peer, std::span<const Arrival> best, int boundary) {
+  int blocks = 0;
+  for (; best[boundary].through != nullptr; boundary = best[boundary].from) {
+    if (best[boundary].through == &peer) blocks += boundary - best[boundary].from;
+  }
+  return blocks;
+}
+
+/// Tries each leg that enters `peer` at `begin`.
+void extend(std::span<Arrival> best, int begin, const Peer& peer, const RouteRequest& request) {
+  const BlockRange held = peer.info.record.blocks.overlap(request.blocks);
+  double room = room_in_blocks(peer, request);
+  const bool is_cramped = room < held.size();
+  // A route may come back to a node, and its legs there then share the cache.
+  if (is_cramped) room -= blocks_given_to(peer, best, begin);
+  const double entering = cost_of_entering(peer);
+  double cost = best[begin].cost + entering;
+  for (int end = begin + 1; end <= held.end; ++end) {
+    cost += cost_of_block(peer, request, end - 1) + (end - begin > room ? short_of_cache : 0);
+    if (cost < best[end].cost) best[end] = {cost, &peer, begin};
+    // Entering at `end` instead would be cheaper, however far the leg goes.
+    if (!is_cramped && cost > best[end].cost + entering) return;
+  }
+}
+
 std::pair<double, Route> cheapest(const Candidates& group, const RouteRequest& request) {
   const auto [first, last] = request.blocks;
   std::vector<Arrival> best(last + 1);
   best[first].cost = 0;
   for (int begin = first; begin < last; ++begin) {
     for (const Peer* peer : group) {
-      const BlockRange held = peer->info.record.blocks;
-      if (!held.contains(begin)) continue;
-      const double room = room_in_blocks(*peer, request);
-      double cost = best[begin].cost + cost_of_entering(*peer);
-      for (int end = begin + 1; end <= std::min(held.end, last); ++end) {
-        cost += cost_of_block(*peer, request, end - 1) + (end - begin > room ? short_of_cache : 0);
-        // A second session on the same node would find no more room than the first.
-        const bool reenters = best[begin].through == peer;
-        if (!reenters && cost < best[end].cost) best[end] = {cost, peer, begin};
-      }
+      if (peer->info.record.blocks.contains(begin)) extend(best, begin, *peer, request);
     }
   }
   Route route{.is_makeshift = best[last].cost >= short_of_cache};
