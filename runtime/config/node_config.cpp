@@ -32,7 +32,12 @@ const ConfigKey& find_key(std::string_view name) {
 
 // Every value is read as a flag's text would be, so 4, 4.0 and "4" are the same.
 std::string text_of(const json& value) {
-  if (value.is_string()) return std::string(trim(value.get_ref<const std::string&>()));
+  if (value.is_string()) {
+    const std::string_view text = trim(value.get_ref<const std::string&>());
+    // Most often a shell variable that was never set.
+    if (text.empty()) refuse("the value is empty; give one, or leave the setting out");
+    return std::string(text);
+  }
   if (value.is_number_float()) return fmt::format("{}", value.get<double>());
   if (value.is_number()) return value.dump();
   refuse("expected text or a number, not {}", printable(value.dump(), 80));
@@ -84,12 +89,14 @@ void anchor_paths(json& settings, const std::filesystem::path& folder) {
     const bool is_model = key.kind == ConfigKey::Kind::model;
     const auto value = settings.find(key.name);
     if ((!is_model && key.kind != ConfigKey::Kind::path) || value == settings.end()) continue;
-    const std::string text = value->is_null() ? "" : text_of(*value);
+    if (value->is_null()) continue;
+    const std::string text = text_of(*value);
     const auto home = text.starts_with("~/") ? environment("HOME") : std::nullopt;
     const auto path = home ? *home + text.substr(1) : (folder / text).lexically_normal().string();
-    const bool is_hub_id =
-        is_model && !home && !text.starts_with('.') && !std::filesystem::exists(path);
-    if (!text.empty() && !is_hub_id) *value = path;
+    std::error_code counts_as_absent;
+    const bool is_hub_id = is_model && !home && !text.starts_with('.') &&
+                           !std::filesystem::exists(path, counts_as_absent);
+    if (!is_hub_id) *value = path;
   }
 }
 

@@ -29,7 +29,10 @@ std::vector<std::string> join_from_environment() {
 }  // namespace
 
 bool Invitation::looks_like_one(std::string_view text) {
-  return text.find('/') != std::string_view::npos && text.starts_with("floret");
+  // One that lost its start must not be quoted as a bad address either.
+  const std::size_t slash = text.rfind('/');
+  return slash != std::string_view::npos &&
+         (text.starts_with("floret") || key_from_hex(trim(text.substr(slash + 1))));
 }
 
 Invitation Invitation::parse(std::string_view text) {

@@ -7,13 +7,15 @@
 namespace floret {
 
 bool lacks_revision(const std::string& model) {
+  std::error_code counts_as_absent;
   return !model.starts_with('/') && !model.starts_with('.') &&
-         model.find('@') == std::string::npos && !std::filesystem::exists(model);
+         model.find('@') == std::string::npos && !std::filesystem::exists(model, counts_as_absent);
 }
 
 std::string adopt_revision(const std::string& model, std::span<const NodeRecord> swarm) {
   const auto is_commit = [](const std::string& revision) {
-    return revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == revision.npos;
+    return revision.size() == 40 &&
+           revision.find_first_not_of("0123456789abcdef") == std::string::npos;
   };
   std::map<std::string, int> votes;
   for (const NodeRecord& node : swarm) {

@@ -5,10 +5,13 @@
 #include <cctype>
 #include <charconv>
 #include <cstring>
+#include <optional>
 
+#include <arpa/inet.h>
 #include <netdb.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 
 namespace floret {
 namespace {
@@ -17,6 +20,15 @@ bool is_host(std::string_view host, std::string_view punctuation) {
   return !host.empty() && host.size() <= 253 && std::ranges::all_of(host, [&](unsigned char c) {
     return std::isalnum(c) || punctuation.find(static_cast<char>(c)) != std::string_view::npos;
   });
+}
+
+/// One spelling for each IP address; nothing for a name.
+std::optional<std::string> canonical_ip(const std::string& host) {
+  const int family = host.find(':') == std::string::npos ? AF_INET : AF_INET6;
+  in6_addr binary{};
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  if (inet_pton(family, host.c_str(), &binary) != 1) return std::nullopt;
+  return inet_ntop(family, &binary, text.data(), text.size());
 }
 
 }  // namespace
@@ -29,15 +41,16 @@ Address Address::parse(std::string_view text) {
     std::uint16_t port = 0;
     const auto [rest, error] = std::from_chars(text.begin() + colon + 1, text.end(), port);
     if (error == std::errc{} && rest == text.end() && is_host(host, bracketed ? ":.%" : ".-_")) {
-      return {std::string(host), port};
+      const std::string typed(host);
+      return {canonical_ip(typed).value_or(typed), port};
     }
   }
   refuse("'{}' is not an address such as host:7470, 192.0.2.1:7470 or [::1]:7470",
-         text.substr(0, 60));
+         printable(text, 60));
 }
 
 bool Address::is_loopback() const {
-  return host.starts_with("127.") || host == "::1" || host == "localhost";
+  return (host.starts_with("127.") && canonical_ip(host)) || host == "::1" || host == "localhost";
 }
 
 std::string to_string(const Address& address) {

@@ -91,6 +91,9 @@ SwarmKey SwarmKey::load(const std::filesystem::path& file) {
   const std::string content = decode_text(read_file(file, max_key_file));
   const std::string_view text = trim(content);
   if (text.starts_with("floret-")) return SwarmKey(parse_key_line(text, swarm_key_label, file));
+  if (text.starts_with("floret1://")) {
+    refuse("{} holds an invitation, not a key; give it to `floret join`", file.string());
+  }
   if (text.size() < min_foreign_secret) {
     refuse("{} is too short for a swarm key: it needs at least {} random bytes", file.string(),
            min_foreign_secret);

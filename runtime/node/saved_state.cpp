@@ -74,7 +74,7 @@ BlockRange SavedState::last_blocks(const std::string& model) const {
 
 void SavedState::remember_blocks(const std::string& model, BlockRange blocks) {
   const std::lock_guard lock(mutex_);
-  model_ = model;
+  model_ = blocks.empty() ? "" : model;
   blocks_ = blocks;
   save();
 }
