@@ -88,9 +88,8 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::ui
   while (!asked && blocks > 1 && need(blocks) > budget) --blocks;
   if (need(blocks) > budget) {
     const std::string shortage = fmt::format(
-        "{} of these blocks would take {} with cache and scratch, and {} is {}; lower the number "
-        "of "
-        "blocks, kv_cache_size or max_batch_size",
+        "{} of these blocks would take {} with cache and scratch, and {} is {}; lower the "
+        "number of blocks, kv_cache_size or max_batch_size",
         blocks, format_size(need(blocks)), config.max_memory ? "max_memory" : "the memory to spare",
         format_size(budget));
     // Free memory is only an estimate, so it does not overrule the operator.
