@@ -4,9 +4,9 @@
 #include <atomic>
 #include <cstring>
 
-#include "kernels/storage/elements.hpp"
 #include "kernels/storage/mapping.hpp"
 #include "kernels/threads/thread_pool.hpp"
+#include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
 
 namespace floret {

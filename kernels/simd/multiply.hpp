@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "kernels/simd/instruction_set.hpp"
-#include "kernels/storage/elements.hpp"
+#include "runtime/base/elements.hpp"
 
 /// `Lanes` gives these templates a vector of floats, a fused multiply-add, and widening loads.
 namespace floret::simd {

@@ -4,8 +4,8 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels/storage/elements.hpp"
 #include "kernels/storage/mapping.hpp"
+#include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
 
 namespace floret {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <type_traits>
 
-#include "kernels/storage/elements.hpp"
+#include "runtime/base/elements.hpp"
 
 namespace floret {
 namespace {

@@ -5,11 +5,11 @@
 #include <doctest/doctest.h>
 #include <sys/mman.h>
 
-#include "kernels/storage/elements.hpp"
 #include "kernels/storage/kv_store.hpp"
 #include "kernels/storage/mapping.hpp"
 #include "kernels/storage/packed_matrix.hpp"
 #include "kernels/storage/scratch.hpp"
+#include "runtime/base/elements.hpp"
 
 namespace floret {
 namespace {
