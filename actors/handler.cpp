@@ -65,6 +65,7 @@ private:
   }
 
   void reply(ConnectionId connection, Message message) override {
+    message.encoding = context_->config.compression;
     if (message.tensors.empty() || message.tensors.front().bytes().size() < large_reply_bytes) {
       context_->network->transport.reply(connection, Parcel(message));
       return;
@@ -76,7 +77,9 @@ private:
   }
 
   bool hand_on(const Endpoint& node, const Message& message) override {
-    return context_->network->transport.send_if_linked(node, Parcel(message));
+    Message compressed = message;
+    compressed.encoding = context_->config.compression;
+    return context_->network->transport.send_if_linked(node, Parcel(compressed));
   }
 
   void dial_back(const Caller& caller, RequestId request, const Address& address) override {

@@ -41,7 +41,7 @@ private:
                                 .kernels = config.compute.kernels == Kernels::tuned
                                                ? "tuned-" + instruction_set()
                                                : "libtorch",
-                                .wire = "none"};
+                                .wire = std::string(name_of(config.compression))};
     const auto speed = SpeedCache(card, arithmetic, config.compute.threads).load();
 
     context_->roster->model = opened;

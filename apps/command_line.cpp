@@ -64,6 +64,9 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
     client.blocked.push_back(Address::parse(v));
   })->take_all();
   app.add_flag("--allow-mixed", client.allow_mixed, "Let a route mix weight types");
+  add_flag(app, "--compression", "ENCODING",
+           "Of the input that it sends, as for serve (default: none)",
+           [&](Text v) { client.compression = parse_encoding(v); });
   add_flag(app, "--threads", "N", "For the embeddings and the head (default: every core)",
            [&](Text v) { compute.threads = parse_threads(v); });
   add_flag(app, "--weights", "TYPE", "Theirs: native, f32, bf16 or f16 (default: the route's)",

@@ -14,6 +14,7 @@ struct Float16 {
 };
 
 struct BFloat16 {
+  static constexpr float largest = 0x1.FEp127F;
   std::uint16_t bits;
 };
 

@@ -70,6 +70,10 @@ constexpr auto keys = std::to_array<ConfigKey>({
      [](Config& c, Text v) { c.swarm_key = v; }, path},
     {"state_dir", "DIR", "Keeps the node's identity, peers and last blocks",
      [](Config& c, Text v) { c.state_dir = v; }, path},
+    {"compression", "ENCODING",
+     "Of the tensors that it sends: none (default), float16, bfloat16, meanstd16, uniform8, "
+     "quantile8 or blockwise8",
+     [](Config& c, Text v) { c.compression = parse_encoding(v); }},
 
     {"min_batch_size", "TOKENS", "A smaller batch waits for company (default: 1)",
      [](Config& c, Text v) { c.min_batch_size = parse_count(v, 1 << 20); }},

@@ -10,6 +10,7 @@
 #include "runtime/model/block_range.hpp"
 #include "runtime/model/compute_options.hpp"
 #include "runtime/net/address.hpp"
+#include "runtime/wire/encoding.hpp"
 
 namespace floret {
 
@@ -35,6 +36,7 @@ struct NodeConfig {
   std::vector<std::string> join;
   std::optional<std::filesystem::path> swarm_key;
   std::optional<std::filesystem::path> state_dir;
+  Encoding compression = Encoding::none;
 
   int min_batch_size = 1;
   int max_batch_size = 2048;

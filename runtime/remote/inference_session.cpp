@@ -190,6 +190,11 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
     stages.push_back({leg.blocks, ReplayLog(options_.rows),
                       std::make_unique<NodeSession>(swarm_->rpc(), leg, open, inbox_)});
   }
+  // Only the caller's own input is encoded, and alike each time. Any later boundary is what a node
+  // handed on, already rounded, and a relay or a replay must not round it again.
+  if (&hole == &stages_.front()) {
+    stages.front().session->input_encoding = swarm_->options().compression;
+  }
   for (const Stage& stage : stages) stage.session->await_open();
   replay(hole.log, stages);
   note_arithmetic(route);
@@ -225,10 +230,11 @@ RouteRequest InferenceSession::request_for(BlockRange blocks) const {
       .allow_mixed = swarm_->options().allow_mixed,
       .pages_per_block = CacheClaim{{0, 1}, options_.rows, options_.reserve}.pages()};
   for (const Leg& first : first_route_) {
-    const Arithmetic& arithmetic = first.node.record.arithmetic;
-    request.arithmetic.insert(request.arithmetic.end(), first.blocks.overlap(blocks).size(),
-                              arithmetic);
-    request.weights = arithmetic.weights;
+    const BlockRange shared = first.blocks.overlap(blocks);
+    for (int block = shared.begin; block < shared.end; ++block) {
+      request.arithmetic.push_back(arithmetic_of(first, block));
+    }
+    request.weights = first.node.record.arithmetic.weights;
   }
   return request;
 }

@@ -54,7 +54,7 @@ void NodeSession::check_alive() const {
 
 void NodeSession::send(Step step, const Tensor& input) {
   step.session = id_;
-  rpc_.send(node(), {0, std::move(step), {input}});
+  rpc_.send(node(), {0, std::move(step), {input}, input_encoding});
 }
 
 }  // namespace floret

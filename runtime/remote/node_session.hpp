@@ -41,6 +41,7 @@ public:
   const Endpoint& node() const { return leg_.node.record.endpoint; }
   SessionId id() const { return id_; }
 
+  Encoding input_encoding = Encoding::none;
   /// The node has asked its clients to move.
   bool is_leaving = false;
 

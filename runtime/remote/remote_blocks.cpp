@@ -44,6 +44,7 @@ public:
       const Shape flat{rows * shape[1], shape[2]};
       const std::vector<int> lengths(rows, static_cast<int>(shape[1]));
       Message request{0, Pass{Forward{model_.digest, leg.blocks, lengths}}};
+      request.encoding = swarm_.options().compression;
       for (const Tensor& tensor : tensors) {
         request.tensors.push_back(tensor.slice(row, row + rows).reshape(flat));
       }

@@ -21,6 +21,8 @@ struct ClientOptions {
   /// Announced addresses. When `allowed` is not empty, no other node is used.
   std::vector<Address> allowed;
   std::vector<Address> blocked;
+  /// Of a session's input, and of all that forward and backward send.
+  Encoding compression = Encoding::none;
 };
 
 /// A client's connection to a swarm, and its picture of the nodes. Any thread may use it.

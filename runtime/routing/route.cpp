@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <set>
+#include <tuple>
 
 namespace floret {
 namespace {
@@ -14,6 +15,8 @@ constexpr double hop_overhead = 0.0003;
 constexpr double short_of_cache = 1e3;
 constexpr double other_arithmetic = 1e5;
 constexpr double banned = 1e9;
+
+constexpr std::string_view lossless = "none";
 
 Candidates candidates(std::span<const Peer> peers, const RouteRequest& request,
                       const std::optional<std::string>& weights) {
@@ -49,6 +52,11 @@ std::vector<Candidates> complete_groups(std::span<const Peer> peers, const Route
   return groups;
 }
 
+bool computes_alike(const Arithmetic& one, const Arithmetic& other) {
+  return std::tie(one.weights, one.cache, one.device, one.kernels) ==
+         std::tie(other.weights, other.cache, other.device, other.kernels);
+}
+
 double speed_of(const Peer& peer) { return std::max(peer.info.record.blocks_per_second, 0.1F); }
 
 double one_way(const Peer& peer) { return to_seconds(peer.round_trip) / 2; }
@@ -62,10 +70,17 @@ double cost_of_block(const Peer& peer, const RouteRequest& request, int block) {
   double cost = (1 + peer.info.sessions / 4.0) / speed_of(peer);
   if (block + 1 == request.blocks.end) cost += one_way(peer);  // Back to the client.
   if (!request.arithmetic.empty() &&
-      request.arithmetic[block - request.blocks.begin] != peer.info.record.arithmetic) {
+      !computes_alike(request.arithmetic[block - request.blocks.begin],
+                      peer.info.record.arithmetic)) {
     cost += other_arithmetic;
   }
   return cost;
+}
+
+/// Of passing a block's output on in this encoding.
+double cost_of_rounding(std::string_view wire, const RouteRequest& request, int block) {
+  if (request.arithmetic.empty()) return 0;
+  return request.arithmetic[block - request.blocks.begin].wire == wire ? 0 : other_arithmetic;
 }
 
 /// How many blocks of this session its free cache has room for.
@@ -101,7 +116,9 @@ void extend(std::span<Arrival> best, int begin, const Peer& peer, const RouteReq
   double cost = best[begin].cost + entering;
   for (int end = begin + 1; end <= held.end; ++end) {
     cost += cost_of_block(peer, request, end - 1) + (end - begin > room ? short_of_cache : 0);
-    if (cost < best[end].cost) best[end] = {cost, &peer, begin};
+    const double ending = cost_of_rounding(peer.info.record.arithmetic.wire, request, end - 1);
+    if (cost + ending < best[end].cost) best[end] = {cost + ending, &peer, begin};
+    cost += cost_of_rounding(lossless, request, end - 1);
     // Entering at `end` instead would be cheaper, however far the leg goes.
     if (!is_cramped && cost > best[end].cost + entering) return;
   }
@@ -136,11 +153,17 @@ const Peer& draw_holder(const Candidates& group, int block, std::mt19937_64& ran
 
 }  // namespace
 
+Arithmetic arithmetic_of(const Leg& leg, int block) {
+  Arithmetic arithmetic = leg.node.record.arithmetic;
+  if (block + 1 < leg.blocks.end) arithmetic.wire = lossless;
+  return arithmetic;
+}
+
 bool gives_same_bits(const Leg& first, const Leg& later) {
-  const Arithmetic& arithmetic = first.node.record.arithmetic;
-  // LibTorch's sums depend on the chunking, and a lossy wire rounds wherever a leg ends.
-  return arithmetic == later.node.record.arithmetic && arithmetic.kernels.starts_with("tuned") &&
-         (arithmetic.wire == "none" || first.blocks == later.blocks);
+  const int last_shared = first.blocks.overlap(later.blocks).end - 1;
+  const Arithmetic arithmetic = arithmetic_of(first, last_shared);
+  // LibTorch's sums depend on the chunking.
+  return arithmetic == arithmetic_of(later, last_shared) && arithmetic.kernels.starts_with("tuned");
 }
 
 std::optional<Route> fastest_route(std::span<const Peer> peers, const RouteRequest& request) {

@@ -23,6 +23,9 @@ struct Leg {
   BlockRange blocks;
 };
 
+/// How a leg computes one of its blocks. Only the last one's output meets the wire's rounding.
+Arithmetic arithmetic_of(const Leg& leg, int block);
+
 /// Whether `later` computes exactly what `first` did for the blocks that they share.
 bool gives_same_bits(const Leg& first, const Leg& later);
 

@@ -1,5 +1,6 @@
 #include "runtime/wire/chunking.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace floret {
@@ -14,32 +15,26 @@ std::size_t bytes_in(const Packet& packet) {
   return total;
 }
 
-std::size_t frame_size(const TensorHeader& tensor) {
-  return byte_count(tensor.dtype, tensor.shape);
+// An empty dimension counts as 1, so that it cannot hide absurd sizes of the others.
+std::size_t room_for(TensorHeader tensor) {
+  std::ranges::replace(tensor.shape, 0, 1);
+  return std::max(byte_count(tensor.dtype, tensor.shape), encoded_size(tensor));
 }
 
+/// The bytes that travel. Refuses tensors that pass the limit, encoded or decoded.
 std::size_t payload_size(const Envelope& envelope) {
+  std::size_t room = max_message_bytes;
   std::size_t total = 0;
   for (const TensorHeader& tensor : envelope.tensors) {
-    total += frame_size(tensor);
-    if (total > max_message_bytes) {
+    const std::size_t needed = room_for(tensor);
+    if (needed > room) {
       refuse("a tensor {} takes a message past its limit of {}", to_string(tensor.shape),
              format_size(max_message_bytes));
     }
+    room -= needed;
+    total += encoded_size(tensor);
   }
   return total;
-}
-
-std::string write_tensor(const Tensor& tensor) {
-  return {reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()};
-}
-
-Tensor read_tensor(const TensorHeader& header, std::string frame) {
-  if (frame.size() != frame_size(header)) {
-    refuse("a tensor {} cannot have {} bytes", to_string(header.shape), frame.size());
-  }
-  const auto owner = std::make_shared<std::string>(std::move(frame));
-  return {header.dtype, header.shape, {owner, reinterpret_cast<std::byte*>(owner->data())}};
 }
 
 Message unpack(Envelope envelope, std::span<std::string> frames) {
@@ -48,7 +43,7 @@ Message unpack(Envelope envelope, std::span<std::string> frames) {
   }
   Message message{envelope.id, std::move(envelope.body)};
   for (std::size_t i = 0; i < frames.size(); ++i) {
-    message.tensors.push_back(read_tensor(envelope.tensors[i], std::move(frames[i])));
+    message.tensors.push_back(decode_tensor(envelope.tensors[i], std::move(frames[i])));
   }
   return message;
 }
@@ -58,11 +53,14 @@ Message unpack(Envelope envelope, std::span<std::string> frames) {
 Parcel::Parcel(const Message& message) {
   Envelope envelope{message.id, message.body};
   for (const Tensor& tensor : message.tensors) {
-    envelope.tensors.push_back({tensor.dtype(), tensor.shape()});
+    const Encoding encoding = tensor.dtype() == DType::f32 ? message.encoding : Encoding::none;
+    envelope.tensors.push_back({tensor.dtype(), tensor.shape(), encoding});
   }
   chunked = envelope.chunked = payload_size(envelope) > chunk_bytes;
   frames.push_back(encode_envelope(envelope));
-  for (const Tensor& tensor : message.tensors) frames.push_back(write_tensor(tensor));
+  for (std::size_t i = 0; i < message.tensors.size(); ++i) {
+    frames.push_back(encode_tensor(message.tensors[i], envelope.tensors[i].encoding));
+  }
   size = bytes_in(frames);
 }
 
@@ -117,33 +115,32 @@ std::optional<Message> Assembler::add(Packet packet) {
 std::optional<Message> Assembler::accept(Packet& packet) {
   if (packet.empty()) refuse("the message is empty");
   Envelope envelope = decode_envelope(packet.front());
-  if (std::holds_alternative<Chunk>(envelope.body)) {
-    if (packet.size() != 2) refuse("a chunk has one frame of bytes");
-    return add_chunk(packet[1]);
-  }
-  if (!envelope.chunked) return unpack(std::move(envelope), std::span(packet).subspan(1));
-  partial_.reset();
-  if (payload_size(envelope) == 0) refuse("a chunked message has no bytes to send");
+  const auto frames = std::span(packet).subspan(1);
+  if (std::holds_alternative<Chunk>(envelope.body)) return add_chunk(frames);
+  if (envelope.chunked) partial_.reset();
+  const std::size_t payload = payload_size(envelope);
+  if (!envelope.chunked) return unpack(std::move(envelope), frames);
+  if (payload == 0 || !frames.empty()) refuse("a chunked message needs bytes, all in chunks");
   const std::size_t count = envelope.tensors.size();
   partial_ = {std::move(envelope), std::vector<std::string>(count)};
   return std::nullopt;
 }
 
 // Frames grow as bytes arrive, so a peer cannot claim memory just by naming a size.
-std::optional<Message> Assembler::add_chunk(const std::string& bytes) {
+std::optional<Message> Assembler::add_chunk(std::span<const std::string> chunk) {
   if (!partial_) return std::nullopt;  // The rest of a message that was refused.
   auto& [envelope, frames] = *partial_;
   const auto lacking = [&](std::size_t i) {
-    return frame_size(envelope.tensors[i]) - frames[i].size();
+    return encoded_size(envelope.tensors[i]) - frames[i].size();
   };
   std::size_t filling = 0;
   while (lacking(filling) == 0) ++filling;
-  if (bytes.size() > lacking(filling)) {
+  if (chunk.size() != 1 || chunk[0].size() > lacking(filling)) {
     const RequestId request = envelope.id;
     partial_.reset();
-    throw Malformed({Fault::mistake, "a chunk runs past the end of its tensor"}, request);
+    throw Malformed({Fault::mistake, "a chunk must be one frame, within one tensor"}, request);
   }
-  frames[filling] += bytes;
+  frames[filling] += chunk[0];
   for (; filling < frames.size(); ++filling) {
     if (lacking(filling) > 0) return std::nullopt;
   }

@@ -12,6 +12,7 @@ namespace floret {
 
 /// Tensors of more bytes than this travel in chunks of this size.
 constexpr std::size_t chunk_bytes = 128U << 10U;
+/// Of one message's tensors, both encoded and decoded.
 constexpr std::size_t max_message_bytes = 512U << 20U;
 
 /// The frames of one ZeroMQ message.
@@ -72,7 +73,7 @@ private:
   };
 
   std::optional<Message> accept(Packet& packet);
-  std::optional<Message> add_chunk(const std::string& bytes);
+  std::optional<Message> add_chunk(std::span<const std::string> chunk);
 
   std::optional<Partial> partial_;
 };

@@ -25,7 +25,8 @@ TensorHeader read(const fb::TensorHeader* in) {
   if (in->shape()->size() > max_dimensions) {
     refuse("a tensor may have {} dimensions, not {}", max_dimensions, in->shape()->size());
   }
-  return {read_enum<DType>(in->dtype(), "tensor type"), read_numbers(in->shape())};
+  return {read_enum<DType>(in->dtype(), "tensor type"), read_numbers(in->shape()),
+          read_enum<Encoding>(in->encoding(), "tensor encoding")};
 }
 
 Failure read(const fb::Failure* in) {

@@ -13,7 +13,8 @@ std::uint32_t in_milliseconds(Duration duration) {
 }
 
 auto write(Builder& out, const TensorHeader& tensor) {
-  return fb::CreateTensorHeaderDirect(out, static_cast<fb::DType>(tensor.dtype), &tensor.shape);
+  return fb::CreateTensorHeaderDirect(out, static_cast<fb::DType>(tensor.dtype), &tensor.shape,
+                                      static_cast<fb::Encoding>(tensor.encoding));
 }
 
 auto write(Builder& out, const Hop& hop) {

@@ -9,6 +9,7 @@
 #include "runtime/base/tensor.hpp"
 #include "runtime/base/units.hpp"
 #include "runtime/cache/pages.hpp"
+#include "runtime/wire/encoding.hpp"
 #include "runtime/wire/record.hpp"
 
 // Messages as checked, typed values. schemas/wire.fbs explains each field.
@@ -16,11 +17,6 @@ namespace floret {
 
 using RequestId = std::uint64_t;
 using SessionId = std::uint64_t;
-
-struct TensorHeader {
-  DType dtype = DType::f32;
-  Shape shape;
-};
 
 struct Failure {
   Fault fault = Fault::internal;
@@ -119,6 +115,8 @@ struct Message {
   RequestId id = 0;
   Body body;
   std::vector<Tensor> tensors;
+  /// How to send its float32 tensors. They arrive decoded, in a message that says none.
+  Encoding encoding = Encoding::none;
 
   template <class Kind>
   const Kind* as() const {
