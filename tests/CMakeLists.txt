@@ -13,6 +13,7 @@ endfunction()
 
 floret_tests(runtime floret_runtime)
 floret_tests(kernels floret_kernels)
+floret_tests(actors floret_actors ${CAF_CORE} PkgConfig::libraries)
 
 # Small programs through which the Python tests reach the libraries.
 function(floret_probe name)
@@ -23,3 +24,4 @@ endfunction()
 floret_probe(checkpoint floret_runtime)
 floret_probe(bandwidth floret_kernels)
 floret_probe(tokenizer floret_runtime)
+floret_probe(remote floret_client)

@@ -23,10 +23,10 @@ void search_records(Dht& dht, std::function<void(NodeRecord)> found, std::functi
   dht.get(nodes_key, on_value, std::move(done));
 }
 
-std::vector<NodeRecord> read_records(Dht& dht, Duration patience) {
+std::vector<NodeRecord> read_records(Dht& dht, const std::stop_token& stop) {
   struct Search {
     std::mutex mutex;
-    std::condition_variable changed;
+    std::condition_variable_any changed;
     std::map<PeerId, NodeRecord> newest;
     bool done = false;
   };
@@ -44,7 +44,7 @@ std::vector<NodeRecord> read_records(Dht& dht, Duration patience) {
         search->changed.notify_all();
       });
   std::unique_lock lock(search->mutex);
-  search->changed.wait_for(lock, patience, [&] { return search->done; });
+  search->changed.wait_for(lock, stop, longest_search, [&] { return search->done; });
   std::vector<NodeRecord> records;
   for (const auto& [id, record] : search->newest) records.push_back(record);
   return records;

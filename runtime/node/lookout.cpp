@@ -94,7 +94,7 @@ Lookout::Report Lookout::look_around(bool may_move) {
 
 /// Without this node's own records, nor those of an earlier node at its address.
 std::vector<NodeRecord> Lookout::read_others() {
-  std::vector<NodeRecord> swarm = read_records(network_.dht);
+  std::vector<NodeRecord> swarm = read_records(network_.dht, stop_);
   std::erase_if(swarm, [&](const NodeRecord& node) {
     return node.endpoint.id == network_.endpoint.id ||
            node.endpoint.address == network_.endpoint.address;

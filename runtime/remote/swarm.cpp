@@ -13,7 +13,6 @@ using namespace std::chrono_literals;
 
 // Spares are known, and connected, before they are needed.
 constexpr Duration refresh_period = 5s;
-constexpr Duration longest_search = 2s;
 constexpr Duration info_timeout = 4s;
 constexpr Duration least_grace = 50ms;
 

@@ -1,0 +1,182 @@
+#include <atomic>
+
+#include "runtime/base/version.hpp"
+#include "runtime/discovery/directory.hpp"
+#include "tests/actors/test_swarm.hpp"
+
+namespace floret::test {
+namespace {
+
+Message backward_request(TestSwarm& swarm, int tokens) {
+  const Tensor tensor = random_tensor({tokens, width}, 1);
+  return {0, Backward{{swarm.model().digest, {0, depth}, {tokens}}}, {tensor, tensor}};
+}
+
+/// Many requests that each fill a batch, and how many of them have been answered.
+struct Backlog {
+  static constexpr int size = 60;
+
+  Backlog(TestSwarm& swarm, const TestNode& node) {
+    const Message request = backward_request(swarm, 384);
+    for (int i = 0; i < size; ++i) {
+      ids.push_back(swarm.client()->rpc().call(
+          node.endpoint, request, 5min,
+          [counts = counts](const Message& reply) { ++counts->at(reply.as<Failure>() ? 1 : 0); }));
+    }
+    wait_until([&] { return swarm.info(node).sessions + succeeded() >= size; });
+  }
+
+  int succeeded() const { return counts->at(0); }
+  int failed() const { return counts->at(1); }
+
+  std::vector<RequestId> ids;
+  std::shared_ptr<std::array<std::atomic<int>, 2>> counts =
+      std::make_shared<std::array<std::atomic<int>, 2>>();
+};
+
+}  // namespace
+
+TEST_CASE("two node actors in one process compute what one does alone") {
+  const Tensor input = random_tensor({2, 9, width}, 1);
+  TestSwarm whole;
+  whole.start("0:4");
+  TestSwarm halves;
+  halves.start("0:2");
+  halves.start("2:4");
+  InferenceSession session = halves.blocks().open_session({.rows = 2});
+  CHECK(session.route().size() == 2);
+  CHECK(same_bits(session.step(input), whole.blocks().forward(input)));
+}
+
+TEST_CASE("info gives the model, the blocks, the schema, the cache and the version") {
+  TestSwarm swarm;
+  const TestNode& node = swarm.start("1:3", R"("kv_cache_size": "1MiB", "max_batch_size": 99)");
+  const NodeInfo info = swarm.info(node);
+  CHECK(swarm.model().num_blocks == depth);
+  CHECK(info.record.blocks == BlockRange{1, 3});
+  CHECK(info.record.version == std::string(release_version()));
+  CHECK(info.hidden.shape == Shape{-1, width});
+  CHECK(info.max_batch_size == 99);
+  // Keys and values, of 2 heads of 14 floats, for a page's tokens.
+  CHECK(info.page_bytes >= 2 * 2 * 14 * sizeof(float) * page_tokens);
+  CHECK(info.cache_size == (1U << 20U) / info.page_bytes * info.page_bytes);
+  {
+    const auto session = swarm.blocks({1, 3}).open_session({.rows = 3, .reserve = page_tokens + 1});
+    wait_until([&] { return swarm.info(node).cache_free == info.cache_size - 12 * info.page_bytes; });
+  }
+  wait_until([&] { return swarm.info(node).cache_free == info.cache_size; });
+}
+
+TEST_CASE("an urgent step overtakes a backlog of training work, and cancelled work is not run") {
+  TestSwarm swarm;
+  const TestNode& node = swarm.start("0:4", R"("max_batch_size": 384)");
+  InferenceSession session = swarm.blocks().open_session();
+  const Backlog backlog(swarm, node);
+
+  const int before = backlog.succeeded();
+  session.step(random_tensor({1, 1, width}, 2));
+  const int left = Backlog::size - backlog.succeeded();
+  CHECK(left > (Backlog::size - before) / 2);
+
+  for (const RequestId id : backlog.ids) swarm.client()->rpc().cancel(node.endpoint, id);
+  wait_until([&] { return backlog.succeeded() + backlog.failed() == Backlog::size; });
+  CHECK(backlog.failed() > left / 2);
+}
+
+TEST_CASE("a task above max_batch_size is refused by name, and a session splits its prompt") {
+  TestSwarm swarm;
+  swarm.start("0:4", R"("max_batch_size": 16)");
+  const Tensor input = random_tensor({1, 40, width}, 1);
+  check_fails(Fault::mistake, "max_batch_size (16)", [&] { swarm.blocks().forward(input); });
+  const Tensor output = swarm.blocks().open_session().step(input);
+  const Tensor start = input.reshape({40, width}).slice(0, 16).reshape({1, 16, width});
+  CHECK(same_bits(output.reshape({40, width}).slice(0, 16), swarm.blocks().forward(start)));
+}
+
+TEST_CASE("a session that does not fit waits for room, or is told that the node is busy") {
+  TestSwarm swarm;
+  const TestNode& node = swarm.start("0:4", R"("kv_cache_size": "300KiB")");
+  const int all = static_cast<int>(swarm.info(node).cache_size / swarm.info(node).page_bytes) / depth;
+  auto hog = std::make_optional(swarm.blocks().open_session({.reserve = all * page_tokens}));
+  const auto open = [&](SessionId id, Duration wait) {
+    const Open request{id, swarm.model().digest, {0, depth}, 1, page_tokens, wait};
+    return swarm.client()->rpc().call(node.endpoint, {0, request}, 1min);
+  };
+  auto patient = open(1, 1min);
+  check_fails(Fault::busy, "kv_cache_size", [&] { open(2, 100ms).get().throw_if_failure(); });
+  CHECK(patient.wait_for(0s) == std::future_status::timeout);
+  hog.reset();
+  CHECK(patient.get().as<Result>() != nullptr);
+}
+
+TEST_CASE("an actor that crashes is restarted, and its callers get an answer") {
+  TestSwarm swarm;
+  TestNode& node = swarm.start("0:4", R"("max_batch_size": 384)");
+  const Tensor token = random_tensor({1, 1, width}, 1);
+  const Tensor large = random_tensor({1, 300, width}, 2);
+  const Tensor expected = swarm.blocks().forward(large);
+  InferenceSession calm = swarm.blocks().open_session();
+  calm.step(token);
+  const Tensor second = calm.step(token);
+
+  for (const char* actor : {"device", "inference pool", "handler", "sender", "announcer", "loader",
+                            "lookout", "block 1", "block 0/forward 0", "block 3/backward 3"}) {
+    CAPTURE(std::string(actor));
+    InferenceSession session = swarm.blocks().open_session();
+    session.step(token);
+    std::vector<std::future<Message>> replies(4);
+    for (auto& reply : replies) {
+      reply = swarm.client()->rpc().call(node.endpoint, backward_request(swarm, 384), 1h);
+    }
+    swarm.info(node);
+    node.crash(actor);
+    for (auto& reply : replies) CHECK(reply.wait_for(1min) == std::future_status::ready);
+    CHECK(same_bits(session.step(token), second));
+    CHECK(same_bits(swarm.blocks().forward(large), expected));
+  }
+}
+
+TEST_CASE("blocks are found by uid, and one that nobody serves is absent") {
+  TestSwarm swarm;
+  swarm.start("0:2", R"("update_period": "1s", "expiration": "5s")");
+  swarm.start("3:4", R"("update_period": "1s", "expiration": "10m")");
+  const std::string digest = swarm.model().digest;
+  const std::vector uids{block_uid(digest, 1), block_uid(digest, 2), block_uid(digest, 3),
+                         block_uid("other", 1)};
+  const auto present = [](const auto& blocks) {
+    std::vector<int> indices;
+    for (const auto& block : blocks) indices.push_back(block ? block->blocks().begin : -1);
+    return indices;
+  };
+  CHECK(present(find_blocks(swarm.client(), uids)) == std::vector{1, -1, 3, -1});
+  CHECK(present(find_blocks_async(swarm.client(), uids, 1min).get()) == std::vector{-1, -1, 3, -1});
+}
+
+TEST_CASE("a node announces that it is online, then leaving, and then its record expires") {
+  TestSwarm swarm;
+  const TestNode& keeper = swarm.start("0:2");
+  TestNode& leaver = swarm.start("2:4", R"("update_period": "500ms", "expiration": "4s")");
+  Dht dht(swarm.membership().key, {}, std::nullopt);
+  dht.meet(keeper.endpoint.address);
+  const auto state = [&]() -> std::optional<NodeState> {
+    for (const NodeRecord& record : read_records(dht)) {
+      if (record.endpoint == leaver.endpoint) return record.state;
+    }
+    return std::nullopt;
+  };
+  wait_until([&] { return state() == NodeState::online; });
+  leaver.node.value().stop();
+  wait_until([&] { return state() == NodeState::leaving; });
+  wait_until([&] { return !state(); });
+}
+
+TEST_CASE("nodes start and stop again and again in one actor system") {
+  TestSwarm swarm;
+  for (int round = 0; round < 25; ++round) {
+    TestNode& started = swarm.start("0:4");
+    CHECK(swarm.info(started).record.state == NodeState::online);
+    if (round > 0) started.stop();
+  }
+}
+
+}  // namespace floret::test

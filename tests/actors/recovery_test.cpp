@@ -1,0 +1,241 @@
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+
+#include "runtime/discovery/directory.hpp"
+#include "tests/actors/test_swarm.hpp"
+
+namespace floret::test {
+namespace {
+
+/// Claims to be the fastest holder of some blocks, and answers with whatever `spoil` makes.
+class FaultyNode {
+public:
+  using Spoil = std::function<std::optional<Tensor>(const Tensor&)>;
+
+  FaultyNode(TestSwarm& swarm, const TestNode& like, Spoil spoil)
+      : spoil_(std::move(spoil)),
+        info_(swarm.info(like)),
+        dht_(swarm.membership().key, identity_.id(), Address::loopback(0)),
+        transport_(swarm.membership().key, identity_) {
+    info_.record.endpoint = {Address::loopback(transport_.listen(Address::loopback(0), 8)),
+                             identity_.id()};
+    info_.record.blocks_per_second = 1e12F;
+    transport_.start({.on_request = [this](const Caller& from, const Message& request,
+                                           const Permit&) { answer(from, request); }});
+    dht_.meet(like.endpoint.address);
+    publish_record(dht_, info_.record, identity_, 10min, [] {});
+    wait_until([&] { return std::ranges::count(swarm.client()->survey(), identity_.id(), id_of); });
+    // Loopback's noise could otherwise make the sound node look nearer.
+    swarm.client()->doubt(like.endpoint);
+    swarm.client()->ban(like.endpoint);
+  }
+
+  std::atomic<int> spoiled = 0;
+
+private:
+  static PeerId id_of(const Peer& peer) { return peer.info.record.endpoint.id; }
+
+  void answer(const Caller& from, const Message& request) {
+    Message reply{request.id, Result{}};
+    if (request.as<InfoRequest>()) reply.body = info_;
+    if (const auto* step = request.as<Step>()) {
+      reply.body = StepDone{step->session, step->epoch, step->sequence};
+    }
+    if (!request.tensors.empty()) {
+      ++spoiled;
+      const auto output = spoil_(request.tensors.front());
+      if (!output) return;
+      reply.tensors = {*output};
+    }
+    transport_.reply(from.connection, Parcel(reply));
+  }
+
+  Spoil spoil_;
+  NodeInfo info_;
+  Identity identity_;
+  Dht dht_;
+  Transport transport_;
+};
+
+std::optional<Tensor> not_finite(const Tensor& input) {
+  Tensor output = input.clone();
+  output.floats().back() = NAN;
+  return output;
+}
+
+std::optional<Tensor> misshapen(const Tensor&) { return random_tensor({1, 5}, 1); }
+
+std::optional<Tensor> silence(const Tensor&) { return std::nullopt; }
+
+/// Steps, rewinds and reorders three rows at random. Beside the session it keeps each row's
+/// inputs, so that a stateless forward pass can say what each step must give.
+class Exercise {
+public:
+  static constexpr int rows = 3;
+
+  explicit Exercise(RemoteBlocks blocks)
+      : blocks_(std::move(blocks)), session(blocks_.open_session({rows, 1, 8})) {}
+
+  void shuffle() {
+    const int row = draw(rows);
+    if (draw(2) == 0) {
+      inputs_[row].resize(draw(static_cast<int>(inputs_[row].size()) + 1));
+      session.rewind(row, static_cast<int>(inputs_[row].size()));
+    }
+    for (int times = draw(3); times > 0; --times) {
+      const std::vector sources{draw(rows), draw(rows), draw(rows)};
+      inputs_ = {inputs_[sources[0]], inputs_[sources[1]], inputs_[sources[2]]};
+      session.reorder(sources);
+    }
+  }
+
+  void step_and_check() {
+    const std::vector counts{1 + draw(20), draw(3), draw(12)};
+    const Tensor input = random_tensor({counts[0] + counts[1] + counts[2], width}, random_());
+    const Tensor output = session.step(counts, input);
+    int offset = 0;
+    for (int row = 0; row < rows; offset += counts[row++]) {
+      if (counts[row] == 0) continue;
+      for (int i = offset; i < offset + counts[row]; ++i) inputs_[row].push_back(input.slice(i, i + 1));
+      const auto length = std::ssize(inputs_[row]);
+      const Tensor expected =
+          blocks_.forward(Tensor::concatenate(inputs_[row]).reshape({1, length, width}));
+      CHECK(same_bits(output.slice(offset, offset + counts[row]),
+                      expected.reshape({length, width}).slice(length - counts[row], length)));
+    }
+  }
+
+private:
+  int draw(int below) { return static_cast<int>(random_() % below); }
+
+  RemoteBlocks blocks_;
+  std::mt19937 random_{7};
+  std::array<std::vector<Tensor>, rows> inputs_;
+
+public:
+  InferenceSession session;
+};
+
+}  // namespace
+
+TEST_CASE("rewinds and reorders give what a fresh pass over each row gives") {
+  TestSwarm swarm;
+  swarm.start("0:3");
+  swarm.start("3:4");
+  Exercise exercise(swarm.blocks());
+  for (int round = 0; round < 25; ++round) {
+    exercise.shuffle();
+    exercise.step_and_check();
+  }
+  CHECK(exercise.session.recoveries() == 0);
+}
+
+TEST_CASE("a node that is lost around a rewind or a reorder changes no bit") {
+  TestSwarm swarm;
+  swarm.start("0:2");
+  swarm.start("2:4");
+  Exercise exercise(swarm.blocks());
+  for (int round = 0; round < 8; ++round) {
+    exercise.step_and_check();
+    exercise.shuffle();
+    const std::vector<Leg> route = exercise.session.route();
+    const Leg& victim = route[round % route.size()];
+    const auto [begin, end] = victim.node.record.blocks;
+    for (int block = begin; block < end; ++block) swarm.start(to_string(BlockRange{block, block + 1}));
+    swarm.node_of(victim).stop();
+    exercise.step_and_check();
+    CHECK(exercise.session.recoveries() == round + 1);
+  }
+  CHECK(exercise.session.is_exact());
+}
+
+TEST_CASE("a node that hangs or answers with garbage is routed around, in every kind of pass") {
+  const Tensor input = random_tensor({1, 20, width}, 1);
+  const std::vector<std::function<Tensor(const RemoteBlocks&)>> passes{
+      [&](const RemoteBlocks& blocks) { return blocks.open_session().step(input); },
+      [&](const RemoteBlocks& blocks) { return blocks.forward(input); },
+      [&](const RemoteBlocks& blocks) { return blocks.backward(input, input); }};
+  for (const auto spoil : {not_finite, misshapen, silence}) {
+    for (const auto& pass : passes) {
+      TestSwarm swarm;
+      swarm.options.request_timeout = 1s;
+      const TestNode& sound = swarm.start("0:2");
+      swarm.start("2:4");
+      const Tensor expected = pass(swarm.blocks());
+      const FaultyNode faulty(swarm, sound, spoil);
+      CHECK(same_bits(pass(swarm.blocks()), expected));
+      CHECK(faulty.spoiled > 0);
+    }
+  }
+}
+
+TEST_CASE("a replacement that fails during the replay is replaced in its turn") {
+  TestSwarm swarm;
+  TestNode& first = swarm.start("0:2");
+  swarm.start("2:4");
+  Exercise exercise(swarm.blocks());
+  exercise.step_and_check();
+  const FaultyNode faulty(swarm, swarm.start("0:2"), not_finite);
+  first.stop();
+  exercise.step_and_check();
+  CHECK(faulty.spoiled > 0);
+}
+
+TEST_CASE("forward and backward go round a node that has died") {
+  TestSwarm swarm;
+  swarm.start("0:1");
+  TestNode& doomed = swarm.start("1:4");
+  const Tensor input = random_tensor({2, 20, width}, 1);
+  const Tensor output = swarm.blocks().forward(input);
+  const Tensor gradient = swarm.blocks().backward(input, output);
+  swarm.start("1:2");
+  swarm.start("2:4");
+  doomed.stop();
+  CHECK(same_bits(swarm.blocks().backward(input, output), gradient));
+  CHECK(same_bits(swarm.blocks().forward(input), output));
+}
+
+TEST_CASE("with no spare a step fails naming the blocks, and the session goes on once they are back") {
+  TestSwarm swarm;
+  swarm.options.timeout = 1s;
+  swarm.start("0:2");
+  TestNode& doomed = swarm.start("2:4");
+  Exercise exercise(swarm.blocks());
+  exercise.step_and_check();
+  exercise.shuffle();
+  doomed.stop();
+  check_fails(Fault::gone, "blocks 2:4",
+              [&] { exercise.session.step(random_tensor({Exercise::rows, 1, width}, 1)); });
+  swarm.start("2:4");
+  exercise.shuffle();
+  exercise.step_and_check();
+}
+
+TEST_CASE("a session that idled out is replayed") {
+  TestSwarm swarm;
+  const TestNode& node = swarm.start("0:4", R"("session_timeout": "500ms")");
+  Exercise exercise(swarm.blocks());
+  exercise.step_and_check();
+  wait_until([&] { return swarm.info(node).cache_free == swarm.info(node).cache_size; });
+  exercise.step_and_check();
+  CHECK(exercise.session.recoveries() > 0);
+}
+
+TEST_CASE("the caller's own mistakes are not retried, and ban nobody") {
+  TestSwarm swarm;
+  swarm.start("0:4", R"("max_batch_size": 8)");
+  InferenceSession session = swarm.blocks().open_session();
+  const Tensor token = random_tensor({1, 1, width}, 1);
+  check_fails(Fault::mistake, "[1, 84]", [&] { session.step(random_tensor({1, 1, 5}, 1)); });
+  check_fails(Fault::mistake, "not finite", [&] { session.step(not_finite(token).value_or(token)); });
+  check_fails(Fault::mistake, "context", [&] { session.step(random_tensor({1, 513, width}, 1)); });
+  check_fails(Fault::mistake, "rewind", [&] { session.rewind(1); });
+  check_fails(Fault::mistake, "max_batch_size",
+              [&] { swarm.blocks().forward(random_tensor({1, 9, width}, 1)); });
+  CHECK_FALSE(swarm.client()->peers().at(0).banned);
+  CHECK(same_bits(session.step(token), swarm.blocks().forward(token)));
+  CHECK(session.recoveries() == 0);
+}
+
+}  // namespace floret::test
