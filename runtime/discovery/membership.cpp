@@ -1,8 +1,11 @@
 #include "runtime/discovery/membership.hpp"
 
+#include <algorithm>
+
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 
 namespace floret {
@@ -11,6 +14,7 @@ namespace {
 // The numbers are these formats' versions.
 constexpr std::string_view scheme = "floret1://";
 constexpr std::string_view peers_label = "floret-peers-1";
+constexpr std::size_t max_remembered_peers = 32;
 
 std::filesystem::path saved_key_file() { return state_home() / "swarm.key"; }
 std::filesystem::path saved_peers_file() { return state_home() / "peers"; }
@@ -77,6 +81,35 @@ Membership Membership::resolve(std::vector<std::string> join,
   if (key_file) return {SwarmKey::load(*key_file), peers, !join.empty()};
   return {invited ? SwarmKey(*invited) : SwarmKey::load_or_create(saved_key_file()), peers,
           !join.empty()};
+}
+
+// A home that cannot be written is no reason to fail.
+void Membership::remember(std::vector<Address> members) const try {
+  if (peers_were_named) return;
+  const std::vector<Address> saved = load_peers(saved_peers_file());
+  if (saved.empty() || SwarmKey::load(saved_key_file()).secret() != key.secret()) return;
+  std::erase_if(members, [](const Address& member) { return member.is_loopback(); });
+  if (const auto known = with_newcomers(saved, members); known != saved) {
+    save_peers(saved_peers_file(), known);
+  }
+} catch (const std::exception& error) {
+  log::debug("cannot remember the swarm's members: {}", error.what());
+}
+
+std::vector<Address> with_newcomers(std::vector<Address> known, std::span<const Address> present) {
+  const auto is_absent = [&](const Address& peer) {
+    return std::ranges::count(present, peer) == 0;
+  };
+  for (const Address& peer : present) {
+    if (std::ranges::count(known, peer) > 0) continue;
+    if (known.size() >= max_remembered_peers) {
+      const auto absent = std::ranges::find_if(known, is_absent);
+      if (absent == known.end()) break;
+      known.erase(absent);
+    }
+    known.push_back(peer);
+  }
+  return known;
 }
 
 std::optional<std::filesystem::path> accept(const Invitation& invitation) {

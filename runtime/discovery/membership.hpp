@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,7 +34,15 @@ struct Membership {
   /// `floret join` saved. The key is the file's, else an invitation's, else the saved one.
   static Membership resolve(std::vector<std::string> join,
                             const std::optional<std::filesystem::path>& key_file);
+
+  /// Adds members to what `floret join` saved, if that is how this process came in. Later commands
+  /// then do not depend on the machine that sent the invitation.
+  void remember(std::vector<Address> members) const;
 };
+
+/// A list of bounded length. The absent stay until newcomers need their places, or a partition
+/// could never heal.
+std::vector<Address> with_newcomers(std::vector<Address> known, std::span<const Address> present);
 
 /// Makes an invitation's swarm this user's default. Returns where a different old key was put.
 std::optional<std::filesystem::path> accept(const Invitation& invitation);

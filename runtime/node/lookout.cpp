@@ -15,7 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t max_remembered_peers = 32;
 constexpr std::size_t max_greetings = 8;
 constexpr std::size_t max_witnesses = 3;
 // Long enough for a record to spread, so that nodes that decide together see each other.
@@ -55,6 +54,8 @@ std::string Lookout::join() {
     alone_ = true;
     return config_.model;
   }
+  // A search waits on members that have died, so it is made only if its result matters.
+  if (config_.model.empty() || !lacks_revision(config_.model)) return config_.model;
   return adopt_revision(config_.model, read_others());
 }
 
@@ -134,21 +135,11 @@ void Lookout::greet_the_absent(std::span<const NodeRecord> swarm) {
   for (const Address& peer : absent) network_.dht.meet(peer);
 }
 
-// The absent stay until newcomers need their places, or a partition could never heal.
 void Lookout::remember(std::span<const NodeRecord> swarm) {
-  std::vector<Address> peers = network_.state.peers();
-  const std::vector<Address> present = addresses_of(swarm);
-  for (const Address& peer : present) {
-    if (contains(peers, peer)) continue;
-    if (peers.size() == max_remembered_peers) {
-      const auto absent =
-          std::ranges::find_if(peers, [&](auto& p) { return !contains(present, p); });
-      if (absent == peers.end()) break;
-      peers.erase(absent);
-    }
-    peers.push_back(peer);
-  }
-  network_.state.remember_peers(std::move(peers));
+  std::vector<Address> present = addresses_of(swarm);
+  network_.state.remember_peers(with_newcomers(network_.state.peers(), present));
+  present.insert(present.begin(), network_.endpoint.address);
+  network_.membership.remember(std::move(present));
 }
 
 void Lookout::check_reachable(std::span<const NodeRecord> swarm) {

@@ -32,6 +32,7 @@ auto Swarm::change_table(Change change) {
 
 Swarm::Swarm(const Membership& membership, const Identity& identity, ClientOptions options)
     : options_(std::move(options)),
+      membership_(membership),
       first_peers_(membership.peers.empty() ? std::vector{Address::loopback()} : membership.peers),
       id_(identity.id()),
       salt_(identity.secret_for("floret cache salt")),
@@ -51,7 +52,12 @@ Swarm::Swarm(const Membership& membership, const Identity& identity, ClientOptio
   transport_.start(std::move(events));
 }
 
-Swarm::~Swarm() { transport_.stop(); }
+Swarm::~Swarm() {
+  transport_.stop();
+  std::vector<Address> members;
+  for (const Peer& peer : peers()) members.push_back(peer.info.record.endpoint.address);
+  membership_.remember(std::move(members));
+}
 
 void Swarm::await_contact() {
   const Time deadline = Clock::now() + options_.timeout;

@@ -61,6 +61,7 @@ private:
   auto change_table(Change change);
 
   ClientOptions options_;
+  Membership membership_;
   std::vector<Address> first_peers_;
   PeerId id_;
   Key salt_;
