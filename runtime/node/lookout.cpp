@@ -83,6 +83,7 @@ Lookout::Report Lookout::look_around(bool may_move) {
   if (may_move && balances) {
     report.move_to = better_range(swarm, status_.record());
     if (report.move_to && !claim(*report.move_to)) report.move_to.reset();
+    if (!report.move_to) log::debug("staying put among {} other nodes", swarm.size());
   }
   // Every look reads every record, so a large swarm's nodes each look less often.
   const double crowd = std::max(1.0, static_cast<double>(swarm.size()) / 8);
