@@ -16,8 +16,10 @@ def interrupted(swarm, model, ranges, asked=None, **flags):
     return nodes, reference, swarm.stream(model, lockstep=True, **asked, **flags).pause_after(10)
 
 
-@pytest.mark.parametrize("kills", [10, pytest.param(100, marks=pytest.mark.long)])
-def test_a_kill_at_any_position_changes_nothing(swarm, tiny, kills):
+@pytest.mark.parametrize(
+    "tenth", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 10))]
+)
+def test_a_kill_at_any_of_100_positions_changes_nothing(swarm, tiny, tenth):
     prompt_tokens, new_tokens, chunk = 120, 160, 16
     asked = question(prompt_tokens, new_tokens)
     swarm.start().wait_ready()
@@ -31,7 +33,7 @@ def test_a_kill_at_any_position_changes_nothing(swarm, tiny, kills):
 
     seeded = random.Random(1)
     # Below the first chunk, greetings alone might burn the fuse. The last two tokens need no node.
-    positions = seeded.sample(range(chunk, prompt_tokens + new_tokens - 2), kills)
+    positions = seeded.sample(range(chunk, prompt_tokens + new_tokens - 2), 100)[tenth::10]
     assert min(positions) < prompt_tokens < max(positions)
     for position in positions:
         blocks = seeded.choice(list(chain))
