@@ -181,7 +181,7 @@ bool Lookout::claim(BlockRange target) {
   aim_at(target);
   pause(time_to_be_seen);
   std::vector<NodeRecord> swarm = read_others();
-  if (better_range(swarm, self) == target) {
+  if (is_still_better(swarm, self, target)) {
     std::erase_if(swarm, [&](auto& node) { return node.blocks.overlap(self.blocks).empty(); });
     if (can_move(ask_directly(swarm), self, target)) return true;
   }

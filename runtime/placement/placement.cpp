@@ -1,6 +1,7 @@
 #include "runtime/placement/placement.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "runtime/base/error.hpp"
@@ -56,13 +57,11 @@ public:
     return (node.blocks_per_second > 0 ? node.blocks_per_second : usual_speed_) / blocks;
   }
 
-  void add(const NodeRecord& node, BlockRange range) { loads_ = with(node, range); }
+  void add(const NodeRecord& node, BlockRange range) { add_to(loads_, node, range); }
 
   Loads with(const NodeRecord& node, BlockRange range) const {
     Loads loads = loads_;
-    for (int block = range.begin; block < range.end; ++block) {
-      loads[block] += share(node, range.size());
-    }
+    add_to(loads, node, range);
     return loads;
   }
 
@@ -90,6 +89,11 @@ public:
   }
 
 private:
+  void add_to(Loads& loads, const NodeRecord& node, BlockRange range) const {
+    const double each = share(node, std::max(range.size(), 1));
+    for (int block = range.begin; block < range.end; ++block) loads[block] += each;
+  }
+
   std::vector<const NodeRecord*> others_;
   Loads loads_;
   double usual_speed_ = 1;
@@ -103,15 +107,31 @@ BlockRange slide_towards(int gap, BlockRange range, BlockRange kept) {
 }
 
 BlockRange range_for_coverage(const View& view, const NodeRecord& self) {
+  int capacity = self.blocks.size();
+  for (const NodeRecord* node : view.others()) capacity += node->capacity;
+  if (capacity < view.depth()) return self.blocks;  // No arrangement could serve anyone.
   const Loads now = view.with(self, self.blocks);
   const BlockRange kept = view.held_alone(self.blocks);
   const BlockRange best = view.weakest_window(self.blocks.size(), kept);
   if (std::ranges::count(view.with(self, best), 0.0) < std::ranges::count(now, 0.0)) return best;
-  int capacity = self.blocks.size();
-  for (const NodeRecord* node : view.others()) capacity += node->capacity;
-  if (capacity < view.depth() || kept.empty()) return self.blocks;
+  if (kept.empty()) return self.blocks;
   return slide_towards(static_cast<int>(std::ranges::find(now, 0.0) - now.begin()), self.blocks,
                        kept);
+}
+
+/// Whether, of the blocks that the move changes, the weakest ends up clearly stronger.
+bool raises_throughput(const View& view, const NodeRecord& self, BlockRange target) {
+  const Loads now = view.with(self, self.blocks);
+  const Loads then = view.with(self, target);
+  double weakest_now = std::numeric_limits<double>::max();
+  double weakest_then = weakest_now;
+  for (int block = 0; block < view.depth(); ++block) {
+    if (target.contains(block) == self.blocks.contains(block)) continue;
+    weakest_now = std::min(weakest_now, now[block]);
+    weakest_then = std::min(weakest_then, then[block]);
+  }
+  const double worthwhile = clear_gain * std::min(view.share(self, target.size()), weakest_now);
+  return weakest_then - weakest_now > worthwhile;
 }
 
 BlockRange range_for_throughput(const View& view, const NodeRecord& self) {
@@ -119,21 +139,15 @@ BlockRange range_for_throughput(const View& view, const NodeRecord& self) {
   const double even = std::reduce(now.begin(), now.end()) / view.depth();
   if (std::ranges::min(now) >= good_enough * even) return self.blocks;
   const BlockRange best = view.weakest_window(self.blocks.size(), view.held_alone(self.blocks));
-  const Loads then = view.with(self, best);
-  double weakest_now = even * view.depth();
-  double weakest_then = weakest_now;
-  for (int block = 0; block < view.depth(); ++block) {
-    if (best.contains(block) == self.blocks.contains(block)) continue;
-    weakest_now = std::min(weakest_now, now[block]);
-    weakest_then = std::min(weakest_then, then[block]);
-  }
-  const double worthwhile = clear_gain * std::min(view.share(self, best.size()), weakest_now);
-  return weakest_then - weakest_now >= worthwhile ? best : self.blocks;
+  return raises_throughput(view, self, best) ? best : self.blocks;
+}
+
+bool has_gap(const View& view, const NodeRecord& self) {
+  return std::ranges::min(view.with(self, self.blocks)) == 0;
 }
 
 BlockRange best_range(const View& view, const NodeRecord& self) {
-  const bool has_gap = std::ranges::min(view.with(self, self.blocks)) == 0;
-  return has_gap ? range_for_coverage(view, self) : range_for_throughput(view, self);
+  return has_gap(view, self) ? range_for_coverage(view, self) : range_for_throughput(view, self);
 }
 
 }  // namespace
@@ -159,6 +173,12 @@ std::optional<BlockRange> better_range(std::span<const NodeRecord> swarm, const 
   const BlockRange best = best_range(View(swarm, model_of(self), self.endpoint.id), self);
   if (best == self.blocks) return std::nullopt;
   return best;
+}
+
+bool is_still_better(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target) {
+  const View view(swarm, model_of(self), self.endpoint.id);
+  if (has_gap(view, self)) return range_for_coverage(view, self) == target;
+  return raises_throughput(view, self, target);
 }
 
 bool can_move(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target) {

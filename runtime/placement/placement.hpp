@@ -19,6 +19,10 @@ BlockRange choose_range(std::span<const NodeRecord> swarm, const NodeRecord& sel
 /// move improves a measure that only rises, so moves cannot go round in circles.
 std::optional<BlockRange> better_range(std::span<const NodeRecord> swarm, const NodeRecord& self);
 
+/// Whether a range that better_range gave a moment ago is still worth the move. It need not be the
+/// best any more: in a large swarm that changes faster than a claim can spread.
+bool is_still_better(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target);
+
 /// Whether nodes that are online, and are staying there, serve all that `self` would give up.
 bool can_move(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target);
 
