@@ -29,19 +29,19 @@ double median_route_ms(test::SimulatedSwarm& swarm, const RouteRequest& request)
 
 int main(int argc, char** argv) try {
   const std::uint64_t seed = argc > 1 ? parse_integer(argv[1]) : 1;
-  test::SimulatedSwarm swarm = test::large_swarm(test::unequal, seed);
-  const double worst = test::churn(swarm, test::unequal, ticks);
-  test::SimulatedSwarm lopsided = test::large_swarm(test::lopsided, seed);
-  const double worst_lopsided = test::churn(lopsided, test::lopsided, ticks);
+  test::SimulatedSwarm swarm = test::large_swarm(test::churning, seed);
+  const double worst = test::churn(swarm, test::churning, ticks);
+  test::SimulatedSwarm harsh = test::large_swarm(test::harsh, seed);
+  const double worst_harsh = test::churn(harsh, test::harsh, ticks);
   RouteRequest request{.model = "digest", .blocks = {0, test::large_swarm_depth}};
   const double first = median_route_ms(swarm, request);
   request.arithmetic.assign(test::large_swarm_depth, swarm.records().front().arithmetic);
   const double recovery = median_route_ms(swarm, request);
   fmt::print(R"({{"nodes":{},"blocks":{},"route_ms":{:.3f},"recovery_route_ms":{:.3f},)"
-             R"("worst_ratio":{:.4f},"worst_ratio_lopsided":{:.4f},"moves":{},"gaps_opened":{}}})"
+             R"("worst_ratio":{:.4f},"worst_ratio_harsh":{:.4f},"moves":{},"gaps_opened":{}}})"
              "\n",
-             test::large_swarm_nodes, test::large_swarm_depth, first, recovery, worst,
-             worst_lopsided, swarm.moves(), swarm.gaps_opened() + lopsided.gaps_opened());
+             test::large_swarm_nodes, test::large_swarm_depth, first, recovery, worst, worst_harsh,
+             swarm.moves(), swarm.gaps_opened() + harsh.gaps_opened());
   return 0;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

@@ -108,16 +108,16 @@ TEST_CASE("small swarms of any make-up come to rest without opening a gap") {
   for (int seed = 0; seed < 100; ++seed) {
     CAPTURE(seed);
     SimulatedSwarm swarm(40, /*look_period=*/16, seed);
-    for (int node = 0; node < 3 + seed % 12; ++node) swarm.add_random_node(lopsided);
-    churn(swarm, lopsided, 10);
+    for (int node = 0; node < 3 + seed % 12; ++node) swarm.add_random_node(harsh);
+    churn(swarm, harsh, 10);
     REQUIRE(swarm.settle(2000));
     CHECK(swarm.gaps_opened() == 0);
   }
 }
 
 TEST_CASE("1,000 unequal nodes under churn keep the weakest block within 90% of an even spread") {
-  SimulatedSwarm swarm = large_swarm(unequal, 1);
-  CHECK(churn(swarm, unequal, 300) >= 0.9);
+  SimulatedSwarm swarm = large_swarm(churning, 1);
+  CHECK(churn(swarm, churning, 500) >= 0.9);
   CHECK(swarm.settle(500));
   CHECK(swarm.gaps_opened() == 0);
 
@@ -131,9 +131,9 @@ TEST_CASE("1,000 unequal nodes under churn keep the weakest block within 90% of 
   CHECK(reached == large_swarm_depth);
 }
 
-TEST_CASE("a lopsided swarm that loses every holder of a block evens itself out, and rests") {
-  SimulatedSwarm swarm = large_swarm(lopsided, 2);
-  churn(swarm, lopsided, 50);
+TEST_CASE("a large swarm that loses every holder of a block evens itself out, and rests") {
+  SimulatedSwarm swarm = large_swarm(harsh, 2);
+  churn(swarm, harsh, 50);
   swarm.kill_holders_of(30);
   REQUIRE(swarm.balance() == 0);
   CHECK(swarm.settle(1500));

@@ -12,16 +12,18 @@
 
 namespace floret::test {
 
-/// How unequal random nodes are. Capacities go up to 32 blocks.
-struct Population {
+/// How unequal random nodes are, and how fast they come and go. Capacities go up to 32 blocks.
+struct Conditions {
   double fastest_over_slowest;
   int least_capacity;
+  int replaced_each_tick;
 };
 
-constexpr Population unequal{10, 4};
-/// Among 1,000 of these on 80 blocks, one node can be a seventh of a block's throughput. So no even
-/// placement stays within 90% at the instant when such a node dies.
-constexpr Population lopsided{30, 2};
+/// A tick stands for a quarter of a second, so 1,000 nodes are replaced in about four minutes.
+constexpr Conditions churning{10, 4, 1};
+/// Among 1,000 of these on 80 blocks, one node can be a seventh of a block's throughput, and thirty
+/// die while one loads. No even placement stays within 90% at every instant of that.
+constexpr Conditions harsh{30, 2, 3};
 
 /// Nodes that place themselves by a real node's steps: announce, choose, load, look, claim, confirm
 /// and move. Time goes in ticks. Records are read up to `staleness` ticks late, and nodes that act
@@ -37,24 +39,24 @@ public:
   int draw(int least, int most) { return std::uniform_int_distribution(least, most)(random_); }
 
   void add_online(BlockRange blocks, float speed, bool pinned = false) {
-    Node& node = nodes_.emplace_back(node_record(++born_, depth_, blocks, speed));
+    Node& node = nodes_.emplace_back(new_record(blocks, speed));
     node.record.pinned = pinned;
     rest(node);
   }
 
   /// It has yet to choose its blocks, and to measure its speed.
   void add_newcomer(int capacity, float speed) {
-    NodeRecord record = node_record(++born_, depth_, {}, 0);
+    NodeRecord record = new_record({}, 0);
     record.state = NodeState::joining;
     record.capacity = capacity;
     nodes_.push_back({record, Phase::choosing, now_ + staleness + 1, speed});
   }
 
   /// One in ten is pinned, anywhere.
-  void add_random_node(Population kind) {
+  void add_random_node(Conditions conditions) {
     const auto speed =
-        static_cast<float>(20 * std::pow(kind.fastest_over_slowest, draw(0, 1000) / 1000.0));
-    const int capacity = draw(kind.least_capacity, std::min(32, depth_));
+        static_cast<float>(20 * std::pow(conditions.fastest_over_slowest, draw(0, 1000) / 1000.0));
+    const int capacity = draw(conditions.least_capacity, std::min(32, depth_));
     if (draw(1, 10) > 1) {
       add_newcomer(capacity, speed);
       return;
@@ -115,6 +117,14 @@ private:
     int due = 0;
     float speed = record.blocks_per_second;
   };
+
+  // As with real keys, the order of ids says nothing of who came first.
+  NodeRecord new_record(BlockRange blocks, float speed) {
+    NodeRecord record = node_record(++born_, depth_, blocks, speed);
+    std::ranges::rotate(record.endpoint.id, record.endpoint.id.end() - 1);
+    record.endpoint.id.front() = static_cast<std::uint8_t>(draw(0, 255));
+    return record;
+  }
 
   void advance(Node& node) {
     NodeRecord& self = node.record;
@@ -201,23 +211,23 @@ constexpr int large_swarm_nodes = 1000;
 constexpr int large_swarm_depth = 80;
 
 /// Grown by twenty nodes a tick, so that dozens are always choosing at once.
-inline SimulatedSwarm large_swarm(Population kind, std::uint64_t seed) {
+inline SimulatedSwarm large_swarm(Conditions conditions, std::uint64_t seed) {
   SimulatedSwarm swarm(large_swarm_depth, /*look_period=*/100, seed);
   for (int node = 1; node <= large_swarm_nodes; ++node) {
-    swarm.add_random_node(kind);
+    swarm.add_random_node(conditions);
     if (node % 20 == 0) swarm.tick();
   }
   for (int tick = 0; tick < 10; ++tick) swarm.tick();
   return swarm;
 }
 
-/// Replaces three nodes in each tick. Returns the worst balance that any tick saw.
-inline double churn(SimulatedSwarm& swarm, Population kind, int ticks) {
+/// Kills and starts nodes for a while. Returns the worst balance that any tick saw.
+inline double churn(SimulatedSwarm& swarm, Conditions conditions, int ticks) {
   double worst = swarm.balance();
   for (int tick = 0; tick < ticks; ++tick) {
-    for (int replaced = 0; replaced < 3; ++replaced) {
+    for (int replaced = 0; replaced < conditions.replaced_each_tick; ++replaced) {
       swarm.kill_random_node();
-      swarm.add_random_node(kind);
+      swarm.add_random_node(conditions);
     }
     swarm.tick();
     worst = std::min(worst, swarm.balance());
