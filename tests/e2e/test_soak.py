@@ -1,0 +1,81 @@
+"""Eight clients keep asking while nodes keep dying and coming back."""
+
+import random
+import signal
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from swarm_tools import question
+
+CLIENTS = 8
+# These live throughout, and are watched for leaks. Every route needs them, and some of the rest.
+STEADY = ["0:1", "3:4"]
+CHURNING = ["1:3", "1:3", "1:2", "1:2", "2:3", "2:3"]
+SECONDS_BETWEEN_FAULTS = 2
+# A client reads this slowly so that its answer lasts long enough to be hit.
+SECONDS_PER_TOKEN = 0.04
+
+
+def keep_asking(swarm, model, asked, reference, peers, until):
+    """Returns the recoveries of each answer."""
+    recoveries = []
+    while time.monotonic() < until:
+        answer = swarm.stream(model, lockstep=True, join=peers, **asked)
+        for _ in answer:
+            time.sleep(SECONDS_PER_TOKEN)
+        assert answer.finish().tokens == reference.tokens
+        assert answer.summary["exact"]
+        recoveries.append(answer.summary["recoveries"])
+    return recoveries
+
+
+def replace_one(swarm, nodes, seeded):
+    """Each of their blocks has four holders, so one node can always be spared."""
+    index = seeded.randrange(len(nodes))
+    how = seeded.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM])
+    assert nodes[index].stop(how) == (0 if how == signal.SIGTERM else -how), nodes[index].log()
+    nodes[index] = swarm.restart(nodes[index], listen="127.0.0.1:0").wait_ready()
+
+
+@pytest.mark.parametrize("seconds", [20, pytest.param(600, marks=pytest.mark.long)])
+def test_soak(swarm, tiny, seconds):
+    steady = swarm.serve(tiny, STEADY, threads=1)
+    peers = [node.address for node in steady]
+    # Every other one keeps its identity; the rest come back as strangers.
+    nodes = [
+        swarm.start(
+            tiny, blocks=blocks, threads=1, state_dir=swarm.folder / str(i) if i % 2 else None
+        )
+        for i, blocks in enumerate(CHURNING)
+    ]
+    for node in nodes:
+        node.wait_ready()
+    questions = [question(10 + 30 * i, 150) | {"seed": i} for i in range(CLIENTS)]
+    references = [swarm.generate(tiny, **asked) for asked in questions]
+    seeded, samples, until = random.Random(3), [], time.monotonic() + seconds
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        clients = [
+            pool.submit(keep_asking, swarm, tiny, asked, reference, peers, until)
+            for asked, reference in zip(questions, references, strict=True)
+        ]
+        while time.monotonic() < until:
+            time.sleep(SECONDS_BETWEEN_FAULTS)
+            samples.append([(node.resident_bytes(), node.open_descriptors()) for node in steady])
+            replace_one(swarm, nodes, seeded)
+    recoveries = [count for client in clients for count in client.result()]
+    print(f"{len(recoveries)} answers, {len(samples)} faults, {sum(recoveries)} recoveries")
+    assert sum(recoveries) > 0
+
+    quarter = max(len(samples) // 4, 1)
+    for node, history in zip(steady, zip(*samples, strict=True), strict=True):
+        early, late = history[quarter : 2 * quarter], history[-quarter:]
+        memory, descriptors = (
+            [statistics.median(sample[column] for sample in part) for part in (early, late)]
+            for column in (0, 1)
+        )
+        print(f"blocks {node.blocks}: bytes {memory}, descriptors {descriptors}")
+        assert node.running
+        assert memory[1] < memory[0] + (4 << 20)
+        assert descriptors[1] < descriptors[0] + 16
