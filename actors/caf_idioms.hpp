@@ -37,7 +37,7 @@ template <class... Arguments>
 using Told = caf::reacts_to<Arguments...>;
 
 template <class Answer, class... Arguments>
-using Asked = typename caf::replies_to<Arguments...>::template with<Answer>;
+using Asked = caf::replies_to<Arguments...>::template with<Answer>;
 
 /// Sends without a return address: an error that came back would kill the sender.
 template <class Handle, class... Arguments>
@@ -111,7 +111,7 @@ struct ShellState {
 /// and a `behavior()`. The object is made on the actor's thread, and destroyed when it exits.
 /// An exception that escapes it ends the actor, with that as the reason.
 template <class Shell, caf::spawn_options Options = caf::no_spawn_options, class... Arguments>
-Shell::Handle spawn_shell(caf::actor_system& system, Arguments... arguments) {
+Shell::Handle spawn_shell(caf::actor_system& system, const Arguments&... arguments) {
   using Self = Shell::Handle::template stateful_pointer<ShellState<Shell>>;
   return system.spawn<Options>([=](Self self) -> Shell::Handle::behavior_type {
     self->set_exception_handler([](std::exception_ptr& thrown) {

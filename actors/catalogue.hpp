@@ -16,6 +16,7 @@
 //       ▲         │  ▲                             │
 //       └─ sender ┘  └──────────── outcome ────────┘
 
+// NOLINTNEXTLINE(readability-identifier-naming): CAF makes a type of the name
 CAF_BEGIN_TYPE_ID_BLOCK(floret, caf::first_custom_type_id)
 CAF_ADD_ATOM(floret, floret::msg, announce, "announce")
 CAF_ADD_ATOM(floret, floret::msg, children, "children")
@@ -37,7 +38,7 @@ CAF_ADD_ATOM(floret, floret::msg, run, "run")
 CAF_ADD_ATOM(floret, floret::msg, stop, "stop")
 CAF_ADD_ATOM(floret, floret::msg, tick, "tick")
 CAF_ADD_ATOM(floret, floret::msg, watch, "watch")
-CAF_END_TYPE_ID_BLOCK(floret)
+CAF_END_TYPE_ID_BLOCK(floret)  // NOLINT(readability-identifier-naming)
 
 namespace floret {
 

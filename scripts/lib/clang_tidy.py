@@ -14,8 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-TIDY = "clang-tidy-19"
-SCANNER = "clang-scan-deps-19"
+# From this version on it skips system headers, which makes it several times faster.
+TIDY = "clang-tidy-22"
+SCANNER = "clang-scan-deps-22"
 MAX_REMEMBERED = 5000
 # These differ between a developer's build and CI's, and have no bearing on a finding.
 IGNORED_FLAGS = ("-Werror", "-g", "-fsanitize", "-fno-sanitize", "-fdiagnostics")

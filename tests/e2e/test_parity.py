@@ -79,7 +79,12 @@ def test_real_models_give_the_same_greedy_tokens_and_logits(real, prompt):
     assert_within([token["logprob"] for token in answer.tokens], expected_logprobs, 1e-3)
 
     feeds = [prompt_ids, *([token] for token in expected_ids[:-1])]
-    assert_within(remote_logits(swarm, name, feeds, legs=3)[-64:], expected_logits, 1e-3)
+    logits = torch.from_numpy(remote_logits(swarm, name, feeds, legs=3)[-64:])
+    assert_within(logits.log_softmax(-1), expected_logits.log_softmax(-1), 1e-3)
+    # All of a GPT-2 token's logits share an offset of a hundred or more, which float32 does not
+    # determine to 1e-3: transformers' own is 2e-3 from what it computes in float64.
+    if "gpt2" not in name:
+        assert_within(logits, expected_logits, 1e-3)
 
 
 @pytest.mark.real_model
