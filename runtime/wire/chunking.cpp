@@ -129,7 +129,8 @@ std::optional<Message> Assembler::accept(Packet& packet) {
 // Frames grow as bytes arrive, so a peer cannot claim memory just by naming a size.
 std::optional<Message> Assembler::add_chunk(std::span<const std::string> chunk) {
   if (!partial_) return std::nullopt;  // The rest of a message that was refused.
-  auto& [envelope, frames] = *partial_;
+  const Envelope& envelope = partial_->envelope;
+  std::vector<std::string>& frames = partial_->frames;
   const auto lacking = [&](std::size_t i) {
     return encoded_size(envelope.tensors[i]) - frames[i].size();
   };
