@@ -288,6 +288,11 @@ class LocalSwarm:
         models = self.status(**options)["models"]
         return list(models[0]["coverage"]) if models else []
 
+    def busy_nodes(self, **options: Any) -> set[str]:
+        """The addresses of those that hold a session."""
+        nodes = (node for model in self.status(**options)["models"] for node in model["nodes"])
+        return {node["address"] for node in nodes if node["cache_free"] < node["cache_size"]}
+
     def stream(self, model: str | Path, lockstep: bool = False, **options: object) -> Generation:
         """In lockstep, the client waits for each token to be read: see `Generation.pause_after`."""
         reader, writer = one_line_pipe() if lockstep else os.pipe()

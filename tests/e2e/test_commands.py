@@ -101,18 +101,11 @@ def test_pools_report_their_rates(swarm, tiny):
 
 
 def test_the_cache_of_a_client_that_dies_comes_back(swarm, tiny):
-    # Each step waits for a batch that never fills, so the answer is still under way.
-    swarm.serve(tiny, ["0:4"], client_timeout="1s", min_batch_size=9, max_batch_wait="200ms")
-
-    def cache_in_use():
-        (node,) = swarm.status()["models"][0]["nodes"]
-        return node["cache_size"] - node["cache_free"]
-
-    answer = swarm.stream(tiny, prompt_ids="5", max_new_tokens=500, ignore_eos=True)
-    next(iter(answer))
-    assert cache_in_use() > 0
+    swarm.serve(tiny, ["0:4"], client_timeout="2s")
+    answer = swarm.stream(tiny, prompt_ids="5", ignore_eos=True, lockstep=True).pause_after(1)
+    assert swarm.busy_nodes()
     answer.process.kill()
-    wait_for("the cache to be free", lambda: cache_in_use() == 0)
+    wait_for("the cache to be free", lambda: not swarm.busy_nodes())
 
 
 def test_nodes_and_clients_download_only_their_own_parts(tmp_path, tiny):
