@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <random>
 
 #include "tests/support/checks.hpp"
@@ -78,8 +79,8 @@ TEST_CASE("encodings meet hivemind's error bounds on standard normals") {
 }
 
 TEST_CASE("float16 and bfloat16 have the bytes that torch gives, ties and subnormals included") {
-  const Tensor row = row_of({0, -0.0F, 1, -2, 0.1F, 0x1.921FB6p1F, 0x1.002p0F, 0x1.006p0F,
-                             0x1.01p0F, 0x1.03p0F, 0x1p-24F, 0x1p-25F, 65504});
+  const Tensor row = row_of({0, -0.0F, 1, -2, 0.1F, std::numbers::pi_v<float>, 0x1.002p0F,
+                             0x1.006p0F, 0x1.01p0F, 0x1.03p0F, 0x1p-24F, 0x1p-25F, 65504});
   check_bytes(row, float16, "0000 0080 003c 00c0 662e 4842 003c 023c 043c 0c3c 0100 0000 ff7b");
   check_bytes(row, bfloat16, "0000 0080 803f 00c0 cd3d 4940 803f 803f 803f 823f 8033 0033 8047");
 }

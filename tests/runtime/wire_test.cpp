@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -212,7 +213,7 @@ TEST_CASE("replies keep every field") {
 }
 
 TEST_CASE("a peer's failure arrives short, printable and of a known kind") {
-  const Failure sent{static_cast<Fault>(9), "\x1b[2J" + std::string(5000, 'x')};
+  const Failure sent{std::bit_cast<Fault>(9), "\x1b[2J" + std::string(5000, 'x')};
   const auto failure = std::get<Failure>(deliver({1, sent}).body);
   CHECK(failure.fault == Fault::internal);
   CHECK(failure.message == "?[2J" + std::string(996, 'x'));
@@ -245,7 +246,7 @@ TEST_CASE("a signed record with an impossible field is dropped") {
       [](NodeRecord& r) { r.capacity = 31; },
       [](NodeRecord& r) { r.blocks_per_second = -1; },
       [](NodeRecord& r) { r.blocks_per_second = std::nanf(""); },
-      [](NodeRecord& r) { r.state = static_cast<NodeState>(3); },
+      [](NodeRecord& r) { r.state = std::bit_cast<NodeState>(3); },
       [](NodeRecord& r) { r.endpoint.address.host = "no such/host"; },
       [](NodeRecord& r) { r.model.reset(); },
       [](NodeRecord& r) { r.model = {"d", "n", "r", max_model_depth + 1, 576, 8192}; },
@@ -366,8 +367,8 @@ TEST_CASE("an envelope that is foreign or out of range is refused") {
   check_malformed({{of_unknown_kind()}}, "kind 100");
   check_malformed({{encode_envelope({7, Forward{"digest", {3, 2}}})}}, "3:2");
   check_malformed({{encode_envelope({7, NodeInfo{sample_record()}})}}, "impossible");
-  check_malformed({{naming_tensors({{static_cast<DType>(3)}})}}, "type 3");
-  check_malformed({{naming_tensors({{.encoding = static_cast<Encoding>(7)}})}}, "encoding 7");
+  check_malformed({{naming_tensors({{std::bit_cast<DType>(3)}})}}, "type 3");
+  check_malformed({{naming_tensors({{.encoding = std::bit_cast<Encoding>(7)}})}}, "encoding 7");
   check_malformed({{naming_tensors({{DType::f16, {1}, Encoding::float16}}), "12"}}, "f32");
   check_malformed({{naming_tensors({{DType::f32, Shape(9, 1)}}), "1234"}}, "dimensions");
   check_malformed({{naming_tensors(std::vector<TensorHeader>(17))}}, "16 tensors");
