@@ -11,10 +11,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Spares are known, and connected, before they are needed.
-constexpr Duration refresh_period = 5s;
 constexpr Duration info_timeout = 4s;
 constexpr Duration least_grace = 50ms;
+
+// Spares are known, and connected, before they are needed. A client that knows few nodes looks
+// often, since it would lose the swarm if they all died before it had met another.
+Duration refresh_period(std::size_t known) {
+  return std::clamp<Duration>(known * known * 250ms, 250ms, 5s);
+}
 
 bool lists(const std::vector<Address>& addresses, const Address& address) {
   return std::ranges::find(addresses, address) != addresses.end();
@@ -47,7 +51,10 @@ Swarm::Swarm(const Membership& membership, const Identity& identity, ClientOptio
   };
   events.on_tick = [this, next = events.on_tick](Time now) {
     next(now);
-    refresh(refresh_period);
+    std::unique_lock lock(mutex_);
+    const std::size_t known = table_.answering();
+    lock.unlock();
+    refresh(refresh_period(known));
   };
   transport_.start(std::move(events));
 }

@@ -85,6 +85,11 @@ bool NodeTable::is_asking() const {
       entries_, [](const auto& item) { return item.second.asking && item.second.failure.empty(); });
 }
 
+std::size_t NodeTable::answering() const {
+  return std::ranges::count_if(entries_,
+                               [](const auto& item) { return item.second.info.has_value(); });
+}
+
 std::vector<Peer> NodeTable::peers(Time now) const {
   std::vector<Peer> peers;
   peers.reserve(entries_.size());

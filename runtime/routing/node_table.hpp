@@ -33,6 +33,7 @@ public:
   void note_loss(const Endpoint& node, const std::string& cause, Time now);
 
   bool is_asking() const;
+  std::size_t answering() const;
   /// Those that have answered, without round trips.
   std::vector<Peer> peers(Time now) const;
   std::vector<Unreachable> unreachable() const;

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <cmath>
 
 #include "runtime/base/version.hpp"
 #include "runtime/discovery/directory.hpp"
@@ -62,7 +63,8 @@ TEST_CASE("info gives the model, the blocks, the schema, the cache and the versi
   CHECK(info.cache_size == (1U << 20U) / info.page_bytes * info.page_bytes);
   {
     const auto session = swarm.blocks({1, 3}).open_session({.rows = 3, .reserve = page_tokens + 1});
-    wait_until([&] { return swarm.info(node).cache_free == info.cache_size - 12 * info.page_bytes; });
+    wait_until(
+        [&] { return swarm.info(node).cache_free == info.cache_size - 12 * info.page_bytes; });
   }
   wait_until([&] { return swarm.info(node).cache_free == info.cache_size; });
 }
@@ -93,10 +95,33 @@ TEST_CASE("a task above max_batch_size is refused by name, and a session splits 
   CHECK(same_bits(output.reshape({40, width}).slice(0, 16), swarm.blocks().forward(start)));
 }
 
+TEST_CASE("forward and backward over a 16-bit wire are rounded, and stay close") {
+  const Tensor input = random_tensor({2, 9, width}, 1);
+  TestSwarm plain;
+  plain.start("0:4");
+  TestSwarm rounding;
+  rounding.options.compression = Encoding::float16;
+  rounding.start("0:2", R"("compression": "float16")");
+  rounding.start("2:4", R"("compression": "float16")");
+  const auto check_close = [](const Tensor& actual, const Tensor& expected) {
+    double error = 0;
+    double size = 0;
+    for (std::size_t i = 0; i < expected.floats().size(); ++i) {
+      error += std::abs(actual.floats()[i] - expected.floats()[i]);
+      size += std::abs(expected.floats()[i]);
+    }
+    CHECK(error > 0);
+    CHECK(error < 0.01 * size);
+  };
+  check_close(rounding.blocks().forward(input), plain.blocks().forward(input));
+  check_close(rounding.blocks().backward(input, input), plain.blocks().backward(input, input));
+}
+
 TEST_CASE("a session that does not fit waits for room, or is told that the node is busy") {
   TestSwarm swarm;
   const TestNode& node = swarm.start("0:4", R"("kv_cache_size": "300KiB")");
-  const int all = static_cast<int>(swarm.info(node).cache_size / swarm.info(node).page_bytes) / depth;
+  const int all =
+      static_cast<int>(swarm.info(node).cache_size / swarm.info(node).page_bytes) / depth;
   auto hog = std::make_optional(swarm.blocks().open_session({.reserve = all * page_tokens}));
   const auto open = [&](SessionId id, Duration wait) {
     const Open request{id, swarm.model().digest, {0, depth}, 1, page_tokens, wait};

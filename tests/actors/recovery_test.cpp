@@ -97,7 +97,8 @@ public:
     int offset = 0;
     for (int row = 0; row < rows; offset += counts[row++]) {
       if (counts[row] == 0) continue;
-      for (int i = offset; i < offset + counts[row]; ++i) inputs_[row].push_back(input.slice(i, i + 1));
+      for (int i = offset; i < offset + counts[row]; ++i)
+        inputs_[row].push_back(input.slice(i, i + 1));
       const auto length = std::ssize(inputs_[row]);
       const Tensor expected =
           blocks_.forward(Tensor::concatenate(inputs_[row]).reshape({1, length, width}));
@@ -142,7 +143,8 @@ TEST_CASE("a node that is lost around a rewind or a reorder changes no bit") {
     const std::vector<Leg> route = exercise.session.route();
     const Leg& victim = route[round % route.size()];
     const auto [begin, end] = victim.node.record.blocks;
-    for (int block = begin; block < end; ++block) swarm.start(to_string(BlockRange{block, block + 1}));
+    for (int block = begin; block < end; ++block)
+      swarm.start(to_string(BlockRange{block, block + 1}));
     swarm.node_of(victim).stop();
     exercise.step_and_check();
     CHECK(exercise.session.recoveries() == round + 1);
@@ -196,7 +198,8 @@ TEST_CASE("forward and backward go round a node that has died") {
   CHECK(same_bits(swarm.blocks().forward(input), output));
 }
 
-TEST_CASE("with no spare a step fails naming the blocks, and the session goes on once they are back") {
+TEST_CASE(
+    "with no spare a step fails naming the blocks, and the session goes on once they are back") {
   TestSwarm swarm;
   swarm.options.timeout = 1s;
   swarm.start("0:2");
@@ -228,7 +231,8 @@ TEST_CASE("the caller's own mistakes are not retried, and ban nobody") {
   InferenceSession session = swarm.blocks().open_session();
   const Tensor token = random_tensor({1, 1, width}, 1);
   check_fails(Fault::mistake, "[1, 84]", [&] { session.step(random_tensor({1, 1, 5}, 1)); });
-  check_fails(Fault::mistake, "not finite", [&] { session.step(not_finite(token).value_or(token)); });
+  check_fails(Fault::mistake, "not finite",
+              [&] { session.step(not_finite(token).value_or(token)); });
   check_fails(Fault::mistake, "context", [&] { session.step(random_tensor({1, 513, width}, 1)); });
   check_fails(Fault::mistake, "rewind", [&] { session.rewind(1); });
   check_fails(Fault::mistake, "max_batch_size",

@@ -16,7 +16,9 @@ Tensor random_tensor(const Shape& shape, unsigned seed) {
   return tensor;
 }
 
-bool same_bits(const Tensor& a, const Tensor& b) { return std::ranges::equal(a.bytes(), b.bytes()); }
+bool same_bits(const Tensor& a, const Tensor& b) {
+  return std::ranges::equal(a.bytes(), b.bytes());
+}
 
 void wait_until(const std::function<bool()>& condition) {
   const Time deadline = Clock::now() + 1min;

@@ -94,7 +94,8 @@ TEST_CASE("the DHT shows an outsider nothing") {
 TEST_CASE("a bad message gets a typed error or is dropped, and the node serves on") {
   TestSwarm swarm;
   const TestNode& node = swarm.start("0:2");
-  RawPeer peer(node.endpoint, swarm.membership().key, make_credential(Identity(), node.endpoint.id));
+  RawPeer peer(node.endpoint, swarm.membership().key,
+               make_credential(Identity(), node.endpoint.id));
   const std::string digest = swarm.model().digest;
   const Forward forward{digest, {0, 2}, {3}};
   const Tensor good = random_tensor({3, width}, 1);
@@ -116,8 +117,8 @@ TEST_CASE("a bad message gets a typed error or is dropped, and the node serves o
   is_refused(packet(Forward{"other", {0, 2}, {3}}, {good}), Fault::gone, "other");
   is_refused(packet(Result{}, {}), Fault::mistake, "not a request");
   is_refused({packet(forward, {good})[0], "short"}, Fault::mistake, "5 bytes");
-  is_refused({encode_envelope({7, forward, {{DType::f32, {1 << 30, width}}}, true})}, Fault::mistake,
-             "limit");
+  is_refused({encode_envelope({7, forward, {{DType::f32, {1 << 30, width}}}, true})},
+             Fault::mistake, "limit");
 
   peer.send({info_request()[0], std::string(4U << 20U, 'x')});
   wait_until([&] { return peer.was_cut_off(); });
@@ -131,7 +132,8 @@ TEST_CASE("a small message passes a large one on the same connection") {
   std::vector<Message> received;
   std::atomic<int> count = 0;
   Transport receiver(key, identity);
-  const Endpoint endpoint{Address::loopback(receiver.listen(Address::loopback(0), 1)), identity.id()};
+  const Endpoint endpoint{Address::loopback(receiver.listen(Address::loopback(0), 1)),
+                          identity.id()};
   Transport sender(key, Identity());
   sender.start({});
   sender.send(endpoint, Parcel({1, Result{}, {large}}));
@@ -152,7 +154,8 @@ TEST_CASE("no more requests are read while every handler is at work") {
   std::vector<Permit> held;
   std::size_t most_held = 0;
   Transport receiver(key, identity);
-  const Endpoint endpoint{Address::loopback(receiver.listen(Address::loopback(0), 3)), identity.id()};
+  const Endpoint endpoint{Address::loopback(receiver.listen(Address::loopback(0), 3)),
+                          identity.id()};
   receiver.start({.on_request = [&](const Caller&, const Message&, Permit permit) {
     const std::lock_guard lock(mutex);
     held.push_back(std::move(permit));
