@@ -55,8 +55,8 @@ struct NodeConfig {
 
   Duration record_lifetime() const { return expiration.value_or(3 * update_period); }
 
-  /// Refuses an unknown key, a wrong value, and settings that contradict each other.
-  static NodeConfig parse(std::string_view json);
+  /// From JSON. Refuses an unknown key, a wrong value, and settings that contradict each other.
+  static NodeConfig parse(std::string_view text);
 };
 
 /// A key of the config file, which is also a flag of `serve`.

@@ -6,7 +6,7 @@ namespace floret {
 
 TrainingJob::TrainingJob(Host& host, ConnectionId connection, const Message& request, Time now)
     : host_(host), connection_(connection), request_(request.id), arrival_(now) {
-  const Backward* backward = request.as<Backward>();
+  const auto* backward = request.as<Backward>();
   const Forward& pass = backward ? *backward : std::get<Forward>(request.body);
   const NodeInfo node = host.info();
   const ModelCard& model = check_hosted(node, pass.model, pass.blocks);

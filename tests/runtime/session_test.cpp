@@ -26,7 +26,7 @@ struct OpenSession : ServedPeer {
     reply<Result>();
   }
 
-  void step(const Step& step, Caller from = owner, int tokens = 1) {
+  void step(const Step& step, Caller from = owner, int tokens = 1) const {
     send(step, {hidden(tokens)}, 0, from);
   }
 

@@ -67,7 +67,8 @@ struct ServedPeer {
   static constexpr Caller owner{{1}, 1};
   static constexpr Caller other_node{{2}, 2};
 
-  void send(Body body, std::vector<Tensor> tensors = {}, RequestId id = 9, Caller from = owner) {
+  void send(Body body, std::vector<Tensor> tensors = {}, RequestId id = 9,
+            Caller from = owner) const {
     service->receive(from, {id, std::move(body), std::move(tensors)}, now);
   }
 
