@@ -14,7 +14,7 @@ Hosting::Hosting(NodeActor::pointer self, Context context, Supervisor& children,
 
 template <class Handle, class Answer, class... Arguments>
 void Hosting::consult(Handle Roster::* job, void (Hosting::*then)(const Answer&),
-                      Arguments... arguments) {
+                      const Arguments&... arguments) {
   if (std::exchange(consulting_, true)) return;
   ask(
       self_, context_->find(job),

@@ -27,7 +27,8 @@ private:
   enum class Phase { joining, opening, choosing, loading, measuring, serving, vacating };
 
   template <class Handle, class Answer, class... Arguments>
-  void consult(Handle Roster::* job, void (Hosting::*then)(const Answer&), Arguments... arguments);
+  void consult(Handle Roster::* job, void (Hosting::*then)(const Answer&),
+               const Arguments&... arguments);
   void joined(const std::string& model);
   void opened(const Box<ModelCard>& model);
   void chosen(const Box<BlockRange>& blocks);

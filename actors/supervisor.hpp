@@ -20,7 +20,7 @@ public:
 
   /// `spawn` returns the child, and is called again for each restart.
   template <class Spawn>
-  void start(std::string name, Spawn spawn, OnCrash on_crash = OnCrash::restart) {
+  void start(std::string name, const Spawn& spawn, OnCrash on_crash = OnCrash::restart) {
     launch(children_.emplace_back(
         std::move(name), [spawn] { return caf::actor_cast<caf::actor>(spawn()); }, on_crash));
   }

@@ -186,6 +186,7 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
                   .wait = std::min(recovery.time_left(), longest_wait_for_cache),
                   .salt = swarm_->salt()};
   std::vector<Stage> stages;
+  stages.reserve(route.legs.size());
   for (const Leg& leg : route.legs) {
     stages.push_back({leg.blocks, ReplayLog(options_.rows),
                       std::make_unique<NodeSession>(swarm_->rpc(), leg, open, inbox_)});

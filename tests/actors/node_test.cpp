@@ -59,7 +59,7 @@ TEST_CASE("info gives the model, the blocks, the schema, the cache and the versi
   CHECK(info.hidden.shape == Shape{-1, width});
   CHECK(info.max_batch_size == 99);
   // Keys and values, of 2 heads of 14 floats, for a page's tokens.
-  CHECK(info.page_bytes >= 2 * 2 * 14 * sizeof(float) * page_tokens);
+  CHECK(info.page_bytes >= sizeof(float) * 2 * 2 * 14 * page_tokens);
   CHECK(info.cache_size == (1U << 20U) / info.page_bytes * info.page_bytes);
   {
     const auto session = swarm.blocks({1, 3}).open_session({.rows = 3, .reserve = page_tokens + 1});
@@ -170,6 +170,7 @@ TEST_CASE("blocks are found by uid, and one that nobody serves is absent") {
                          block_uid("other", 1)};
   const auto present = [](const auto& blocks) {
     std::vector<int> indices;
+    indices.reserve(blocks.size());
     for (const auto& block : blocks) indices.push_back(block ? block->blocks().begin : -1);
     return indices;
   };
@@ -190,7 +191,7 @@ TEST_CASE("a node announces that it is online, then leaving, and then its record
     return std::nullopt;
   };
   wait_until([&] { return state() == NodeState::online; });
-  leaver.node.value().stop();
+  leaver.drain();
   wait_until([&] { return state() == NodeState::leaving; });
   wait_until([&] { return !state(); });
 }

@@ -27,6 +27,10 @@ struct TestNode {
 
   /// Kills an actor, given as "device" or "block 1/forward 1", and waits until it has died.
   void crash(const std::string& path);
+  /// As on SIGTERM. It does not wait.
+  void drain() const {
+    if (node) node->stop();
+  }
   /// Without draining.
   void stop() { node.reset(); }
 };
