@@ -8,7 +8,6 @@ import pytest
 from local_swarm import wait_for
 from swarm_tools import BRISK, assert_recovered, question, route_of
 
-
 WATCHED = {**BRISK, "environment": {"FLORET_LOG": "debug"}}
 
 

@@ -3,6 +3,7 @@
 import random
 import signal
 import statistics
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,17 +19,14 @@ SECONDS_BETWEEN_FAULTS = 2
 SECONDS_PER_TOKEN = 0.04
 
 
-def keep_asking(swarm, model, asked, reference, peers, until):
-    """Returns the recoveries of each answer."""
-    recoveries = []
-    while time.monotonic() < until:
-        answer = swarm.stream(model, lockstep=True, join=peers, **asked)
+def keep_asking(swarm, model, asked, reference, recoveries, done):
+    while not done.is_set():
+        answer = swarm.stream(model, lockstep=True, **asked)
         for _ in answer:
             time.sleep(SECONDS_PER_TOKEN)
         assert answer.finish().tokens == reference.tokens
         assert answer.summary["exact"]
         recoveries.append(answer.summary["recoveries"])
-    return recoveries
 
 
 def replace_one(swarm, nodes, seeded):
@@ -52,19 +50,25 @@ def test_soak(swarm, tiny, seconds):
     ]
     for node in nodes:
         node.wait_ready()
-    questions = [question(10 + 30 * i, 150) | {"seed": i} for i in range(CLIENTS)]
+    questions = [question(10 + 30 * i, 150) | {"seed": i, "join": peers} for i in range(CLIENTS)]
     references = [swarm.generate(tiny, **asked) for asked in questions]
-    seeded, samples, until = random.Random(3), [], time.monotonic() + seconds
+    seeded, until = random.Random(3), time.monotonic() + seconds
+    samples, recoveries, done = [], [], threading.Event()
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [
-            pool.submit(keep_asking, swarm, tiny, asked, reference, peers, until)
+            pool.submit(keep_asking, swarm, tiny, asked, reference, recoveries, done)
             for asked, reference in zip(questions, references, strict=True)
         ]
-        while time.monotonic() < until:
-            time.sleep(SECONDS_BETWEEN_FAULTS)
-            samples.append([(node.resident_bytes(), node.open_descriptors()) for node in steady])
-            replace_one(swarm, nodes, seeded)
-    recoveries = [count for client in clients for count in client.result()]
+        try:
+            # A short run on a busy machine goes on until a fault has hit an answer.
+            while time.monotonic() < until or (not any(recoveries) and len(samples) < 20):
+                time.sleep(SECONDS_BETWEEN_FAULTS)
+                samples.append([(n.resident_bytes(), n.open_descriptors()) for n in steady])
+                replace_one(swarm, nodes, seeded)
+        finally:
+            done.set()
+    for client in clients:
+        client.result()
     print(f"{len(recoveries)} answers, {len(samples)} faults, {sum(recoveries)} recoveries")
     assert sum(recoveries) > 0
 
