@@ -149,9 +149,13 @@ void add_perplexity(CLI::App& app, Command& chosen) {
 }
 
 void add_small_commands(CLI::App& app, Command& chosen) {
-  const auto tokenize = add_command<std::string>(
-      app, chosen, "tokenize", "Print the token ids of the text on stdin", run_tokenize);
-  tokenize.first.add_option("MODEL", tokenize.second, "A Hugging Face id or a folder")->required();
+  // It needs no swarm, but takes the flags of every client, so that scripts can pass them to all.
+  const auto tokenize =
+      add_command<ModelFlags>(app, chosen, "tokenize", "Print the token ids of the text on stdin",
+                              [](const ModelFlags& flags) { run_tokenize(flags.model); });
+  tokenize.first.add_option("MODEL", tokenize.second.model, "A Hugging Face id or a folder")
+      ->required();
+  add_swarm_flags(tokenize.first, tokenize.second.swarm);
 
   const auto status = add_command<StatusFlags>(app, chosen, "status",
                                                "Show models, coverage and nodes", run_status);

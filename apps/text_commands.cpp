@@ -61,6 +61,7 @@ void run_generate(const GenerateFlags& flags) {
   if (flags.prompt.has_value() == flags.prompt_ids.has_value()) {
     refuse("give either --prompt or --prompt-ids");
   }
+  flags.generation.check();
   LanguageModel model = flags.model.open();
   const std::optional<Tokenizer> tokenizer = tokenizer_for(flags, model.repository());
   std::vector<TokenId> prompt = flags.prompt_ids.value_or(std::vector<TokenId>());

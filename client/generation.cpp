@@ -13,13 +13,16 @@ constexpr std::int64_t rows_scored_at_once = 64;
 
 }  // namespace
 
+void GenerationOptions::check() const {
+  if (max_new_tokens < 1) refuse("max-new-tokens must be 1 or more, not {}", max_new_tokens);
+  sampling.check();
+}
+
 Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
                     const GenerationOptions& options,
                     const std::function<void(const NewToken&)>& on_token) {
   model.check_prompt(prompt);
-  if (options.max_new_tokens < 1) {
-    refuse("max-new-tokens must be 1 or more, not {}", options.max_new_tokens);
-  }
+  options.check();
   Sampler sampler(options.sampling);
   const int prompt_tokens = static_cast<int>(prompt.size());
   // The last new token is never fed back, so it needs no position.

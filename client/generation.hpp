@@ -12,6 +12,8 @@ struct GenerationOptions {
   Sampling sampling;
   /// Any of these ends the text, and is its last token.
   std::vector<TokenId> end_tokens;
+
+  void check() const;
 };
 
 struct NewToken {

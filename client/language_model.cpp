@@ -83,17 +83,15 @@ void LanguageModel::check_prompt(std::span<const TokenId> ids) const {
 RemoteBlocks LanguageModel::blocks() { return {swarm(), card_, {0, card_.num_blocks}}; }
 
 InferenceSession LanguageModel::open_session(SessionOptions options) {
-  InferenceSession session = blocks().open_session(options);
+  // First, since a session would hold its nodes' cache throughout the download.
   if (!ends_) {
-    if (options_.weights_follow_route) {
-      options_.compute.weights =
-          parse_weights(session.route().back().node.record.arithmetic.weights);
-    }
+    const std::string weights = blocks().fastest_legs().back().node.record.arithmetic.weights;
+    if (options_.weights_follow_route) options_.compute.weights = parse_weights(weights);
     const Model model(checkpoint_, options_.compute);
     engine_ = std::make_unique<Engine>(model, 0);
     ends_ = model.load_ends();
   }
-  return session;
+  return blocks().open_session(options);
 }
 
 Tensor LanguageModel::feed(InferenceSession& session, std::span<const TokenId> ids) {

@@ -46,14 +46,18 @@ TokenId likeliest(std::span<const float> logits) {
 
 }  // namespace
 
+void Sampling::check() const {
+  if (!std::isfinite(temperature) || temperature < 0) {
+    refuse("the temperature must be 0 or more, not {}", temperature);
+  }
+  if (top_k < 0) refuse("top-k must be 0 or more, not {}", top_k);
+  if (std::isnan(top_p) || top_p <= 0 || top_p > 1) {
+    refuse("top-p must be above 0 and at most 1, not {}", top_p);
+  }
+}
+
 Sampler::Sampler(Sampling settings) : settings_(settings), random_(settings.seed) {
-  if (!std::isfinite(settings.temperature) || settings.temperature < 0) {
-    refuse("the temperature must be 0 or more, not {}", settings.temperature);
-  }
-  if (settings.top_k < 0) refuse("top-k must be 0 or more, not {}", settings.top_k);
-  if (std::isnan(settings.top_p) || settings.top_p <= 0 || settings.top_p > 1) {
-    refuse("top-p must be above 0 and at most 1, not {}", settings.top_p);
-  }
+  settings.check();
 }
 
 Candidates Sampler::distribution(std::span<const float> logits) const {

@@ -14,6 +14,9 @@ struct Sampling {
   int top_k = 0;           ///< 0 keeps every token.
   double top_p = 1;
   std::uint64_t seed = 0;
+
+  /// Refuses settings that are out of range.
+  void check() const;
 };
 
 /// Applies the temperature, then top-k, then top-p. A seed gives the same draws on any machine.
@@ -24,7 +27,6 @@ public:
     double probability;
   };
 
-  /// Refuses settings that are out of range.
   explicit Sampler(Sampling settings);
 
   TokenId draw(std::span<const float> logits);

@@ -38,12 +38,12 @@ std::optional<Silence> make_contact(Dht& dht, std::span<const Address> peers, Du
   Silence silence;
   for (const Address& peer : peers.first(std::min(peers.size(), max_explained))) {
     const Presence presence = probe(peer);
-    silence.is_shut_out |= presence == Presence::node;
+    if (presence == Presence::node) silence.shut_out_by.push_back(peer);
     silence.explanation +=
         (silence.explanation.empty() ? "" : "; ") + explain_silence(peer, presence);
   }
   // A node that started just now deserves a moment; with nobody there, the caller asks again.
-  const Time last_chance = Clock::now() + (silence.is_shut_out ? time_to_answer : 0s);
+  const Time last_chance = Clock::now() + (silence.shut_out_by.empty() ? 0s : time_to_answer);
   if (greet_until(dht, peers, std::min(deadline, last_chance), stop)) return std::nullopt;
   return silence;
 }

@@ -4,6 +4,7 @@
 #include <span>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "runtime/discovery/dht.hpp"
 
@@ -12,8 +13,8 @@ namespace floret {
 /// Why none of some peers has answered.
 struct Silence {
   std::string explanation;
-  /// A node is running there and still does not answer, so waiting will not help.
-  bool is_shut_out = false;
+  /// A node is running at each of these and still does not answer, so waiting will not help.
+  std::vector<Address> shut_out_by;
 };
 
 /// Greets the peers, and waits for any member to answer: a few seconds, and at most `patience`.

@@ -97,7 +97,9 @@ private:
     heard = now;
     if (greeted_.size() >= max_greeted) greeted_.clear();
     Time& greeted = greeted_.try_emplace(sender, now - greeting_lasts).first->second;
-    if (now - std::exchange(greeted, now) >= greeting_lasts) table_.pingNode(sender);
+    if (now - greeted < greeting_lasts) return;
+    greeted = now;
+    table_.pingNode(sender);
   }
 
   SealedSocket& socket_;

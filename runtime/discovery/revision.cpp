@@ -4,19 +4,17 @@
 #include <filesystem>
 #include <map>
 
+#include "runtime/hub/settings.hpp"
+
 namespace floret {
 
 bool lacks_revision(const std::string& model) {
   std::error_code counts_as_absent;
-  return !model.starts_with('/') && !model.starts_with('.') &&
-         model.find('@') == std::string::npos && !std::filesystem::exists(model, counts_as_absent);
+  return HubId::parse(model) && model.find('@') == std::string::npos &&
+         !std::filesystem::exists(model, counts_as_absent);
 }
 
 std::string adopt_revision(const std::string& model, std::span<const NodeRecord> swarm) {
-  const auto is_commit = [](const std::string& revision) {
-    return revision.size() == 40 &&
-           revision.find_first_not_of("0123456789abcdef") == std::string::npos;
-  };
   std::map<std::string, int> votes;
   for (const NodeRecord& node : swarm) {
     if (node.state != NodeState::leaving && node.model && node.model->name == model &&

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstring>
 #include <optional>
+#include <thread>
 
 #include <arpa/inet.h>
 #include <netdb.h>
@@ -86,6 +87,17 @@ std::vector<SocketAddress> resolve(const Address& address) {
   freeaddrinfo(found);
   std::ranges::stable_sort(results, {}, [](const auto& r) { return r.family() != AF_INET; });
   return results;
+}
+
+std::future<std::vector<SocketAddress>> resolve_soon(const Address& address) {
+  std::packaged_task<std::vector<SocketAddress>()> task([address] { return resolve(address); });
+  auto result = task.get_future();
+  if (canonical_ip(address.host)) {
+    task();
+  } else {
+    std::thread(std::move(task)).detach();
+  }
+  return result;
 }
 
 }  // namespace floret

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,5 +41,8 @@ struct SocketAddress {
 
 /// IPv4 results first. Empty for a name that does not resolve.
 std::vector<SocketAddress> resolve(const Address& address);
+
+/// The same, on a thread of its own if the host is a name: a name server may take many seconds.
+std::future<std::vector<SocketAddress>> resolve_soon(const Address& address);
 
 }  // namespace floret

@@ -47,7 +47,10 @@ std::string Lookout::join() {
   const std::vector<Address> peers = acquaintances();
   if (peers.empty()) return config_.model;
   if (const auto silence = make_contact(network_.dht, peers, 10s, stop_)) {
-    if (silence->is_shut_out && network_.membership.peers_were_named) {
+    // A peer that is only remembered may belong to another swarm by now.
+    const Membership& member = network_.membership;
+    const auto was_named = [&](const Address& peer) { return contains(member.peers, peer); };
+    if (member.peers_were_named && std::ranges::any_of(silence->shut_out_by, was_named)) {
       fail(Fault::gone, "cannot join the swarm: {}", silence->explanation);
     }
     log::warn("alone for now, and will keep trying: {}", silence->explanation);

@@ -9,12 +9,22 @@ namespace {
 
 constexpr int tries_for_a_free_port = 20;
 
-Address default_listen(const Membership& membership) {
+std::optional<std::string> host_towards_peers(const Membership& membership) {
   for (const Address& peer : membership.peers) {
-    if (peer.is_loopback()) return {peer.host == "::1" ? "::1" : "127.0.0.1", default_port};
-    if (const auto host = local_host_towards(peer)) return {*host, default_port};
+    if (peer.is_loopback()) return peer.host == "::1" ? "::1" : "127.0.0.1";
+    if (auto host = local_host_towards(peer)) return host;
   }
-  return Address::loopback();
+  return std::nullopt;
+}
+
+Address default_listen(const Membership& membership) {
+  if (membership.peers.empty()) return Address::loopback();
+  if (const auto host = host_towards_peers(membership)) return {*host, default_port};
+  // From loopback it could never reach them, however long it tried.
+  fail(Fault::gone,
+       "{} does not resolve, or no route leads there, so there is no telling where to listen; "
+       "check --join and the network, or give --listen to start anyway",
+       to_string(membership.peers.front()));
 }
 
 Address numeric(const Address& listen) {
@@ -28,9 +38,8 @@ Address announced(const NodeConfig& config, const Membership& membership, Addres
     return {given->host, given->port == 0 ? bound.port : given->port};
   }
   if (!bound.is_wildcard()) return bound;
-  const Address towards_peers = default_listen(membership);
-  bound.host = towards_peers.is_loopback() ? outward_host(bound).value_or(towards_peers.host)
-                                           : towards_peers.host;
+  const Address towards{host_towards_peers(membership).value_or("127.0.0.1")};
+  bound.host = towards.is_loopback() ? outward_host(bound).value_or(towards.host) : towards.host;
   return bound;
 }
 
@@ -57,7 +66,7 @@ std::unique_ptr<NodeNetwork> open_at(const NodeConfig& config, const Membership&
 
 std::unique_ptr<NodeNetwork> NodeNetwork::open(const NodeConfig& config) {
   Membership membership = Membership::resolve(config.join, config.swarm_key);
-  const Address listen = config.listen.value_or(default_listen(membership));
+  const Address listen = config.listen ? *config.listen : default_listen(membership);
   try {
     return open_at(config, membership, listen);
   } catch (const Error& error) {

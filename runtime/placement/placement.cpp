@@ -21,9 +21,12 @@ const ModelCard& model_of(const NodeRecord& node) {
   return *node.model;
 }
 
-bool counts(const NodeRecord& node, const ModelCard& model) {
-  return node.state != NodeState::leaving && node.holds(model.digest) &&
-         model_of(node).num_blocks == model.num_blocks;
+// A route keeps to one weight type, so each type has to cover the model by itself.
+bool is_colleague(const NodeRecord& node, const NodeRecord& self) {
+  const ModelCard& model = model_of(self);
+  return node.endpoint.id != self.endpoint.id && node.state != NodeState::leaving &&
+         node.holds(model.digest) && model_of(node).num_blocks == model.num_blocks &&
+         node.arithmetic.weights == self.arithmetic.weights;
 }
 
 BlockRange destination(const NodeRecord& node) {
@@ -33,12 +36,12 @@ BlockRange destination(const NodeRecord& node) {
 /// The swarm as one node sees it: everyone else's load on each block.
 class View {
 public:
-  View(std::span<const NodeRecord> swarm, const ModelCard& model, const PeerId& self)
-      : loads_(model.num_blocks) {
+  View(std::span<const NodeRecord> swarm, const NodeRecord& self)
+      : loads_(model_of(self).num_blocks) {
     double total_speed = 0;
     int measured = 0;
     for (const NodeRecord& node : swarm) {
-      if (node.endpoint.id == self || !counts(node, model)) continue;
+      if (!is_colleague(node, self)) continue;
       others_.push_back(&node);
       total_speed += node.blocks_per_second;
       measured += node.blocks_per_second > 0;
@@ -154,7 +157,7 @@ BlockRange best_range(const View& view, const NodeRecord& self) {
 
 BlockRange choose_range(std::span<const NodeRecord> swarm, const NodeRecord& self,
                         BlockRange previous) {
-  View view(swarm, model_of(self), self.endpoint.id);
+  View view(swarm, self);
   for (const NodeRecord* node : view.others()) {
     if (destination(*node).empty() && node->capacity > 0 && node->endpoint.id < self.endpoint.id) {
       view.add(*node, view.weakest_window(node->capacity));
@@ -170,13 +173,13 @@ BlockRange choose_range(std::span<const NodeRecord> swarm, const NodeRecord& sel
 
 std::optional<BlockRange> better_range(std::span<const NodeRecord> swarm, const NodeRecord& self) {
   if (self.pinned || self.blocks.empty()) return std::nullopt;
-  const BlockRange best = best_range(View(swarm, model_of(self), self.endpoint.id), self);
+  const BlockRange best = best_range(View(swarm, self), self);
   if (best == self.blocks) return std::nullopt;
   return best;
 }
 
 bool is_still_better(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target) {
-  const View view(swarm, model_of(self), self.endpoint.id);
+  const View view(swarm, self);
   if (has_gap(view, self)) return range_for_coverage(view, self) == target;
   return raises_throughput(view, self, target);
 }
@@ -184,15 +187,11 @@ bool is_still_better(std::span<const NodeRecord> swarm, const NodeRecord& self, 
 bool can_move(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target) {
   std::vector<BlockRange> staying{target};
   for (const NodeRecord& node : swarm) {
-    if (node.endpoint.id != self.endpoint.id && node.serves(model_of(self).digest)) {
+    if (is_colleague(node, self) && node.state == NodeState::online) {
       staying.push_back(node.blocks.overlap(destination(node)));
     }
   }
   return uncovered(self.blocks, staying).empty();
-}
-
-std::vector<double> block_throughputs(std::span<const NodeRecord> swarm, const ModelCard& model) {
-  return View(swarm, model, PeerId{}).loads();
 }
 
 }  // namespace floret

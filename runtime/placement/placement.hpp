@@ -26,7 +26,4 @@ bool is_still_better(std::span<const NodeRecord> swarm, const NodeRecord& self, 
 /// Whether nodes that are online, and are staying there, serve all that `self` would give up.
 bool can_move(std::span<const NodeRecord> swarm, const NodeRecord& self, BlockRange target);
 
-/// Tokens a second through each block, once every node has arrived where it is going.
-std::vector<double> block_throughputs(std::span<const NodeRecord> swarm, const ModelCard& model);
-
 }  // namespace floret

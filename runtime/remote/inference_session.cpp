@@ -29,7 +29,7 @@ void InferenceSession::persevere(Attempt attempt) {
   for (;;) {
     try {
       fill_holes(recovery);
-      attempt(recovery);
+      recovery.while_computing([&] { attempt(recovery); });
       return;
     } catch (const NodeError& error) {
       for (Stage& stage : stages_) {
@@ -189,7 +189,7 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
   stages.reserve(route.legs.size());
   for (const Leg& leg : route.legs) {
     stages.push_back({leg.blocks, ReplayLog(options_.rows),
-                      std::make_unique<NodeSession>(swarm_->rpc(), leg, open, inbox_)});
+                      std::make_unique<NodeSession>(swarm_, leg, open, inbox_)});
   }
   // Only the caller's own input is encoded, and alike each time. Any later boundary is what a node
   // handed on, already rounded, and a relay or a replay must not round it again.
@@ -197,7 +197,7 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
     stages.front().session->input_encoding = swarm_->options().compression;
   }
   for (const Stage& stage : stages) stage.session->await_open();
-  replay(hole.log, stages);
+  recovery.while_computing([&] { replay(hole.log, stages); });
   note_arithmetic(route);
   return stages;
 }

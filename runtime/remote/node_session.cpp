@@ -27,19 +27,21 @@ std::optional<Message> Inbox::pop(Time deadline) {
   return message;
 }
 
-NodeSession::NodeSession(Rpc& rpc, Leg leg, Open request, std::shared_ptr<Inbox> inbox)
-    : rpc_(rpc), leg_(std::move(leg)) {
-  rpc_.watch_session(node(), id_, [ending = ending_, inbox = std::move(inbox)](Message message) {
-    if (const auto* ended = message.as<SessionEnded>()) {
-      const std::lock_guard lock(ending->mutex);
-      if (!ending->cause) ending->cause = ended->cause;
-    }
-    inbox->push(std::move(message));
-  });
+NodeSession::NodeSession(std::shared_ptr<Swarm> swarm, Leg leg, Open request,
+                         std::shared_ptr<Inbox> inbox)
+    : swarm_(std::move(swarm)), leg_(std::move(leg)) {
+  swarm_->rpc().watch_session(node(), id_,
+                              [ending = ending_, inbox = std::move(inbox)](Message message) {
+                                if (const auto* ended = message.as<SessionEnded>()) {
+                                  const std::lock_guard lock(ending->mutex);
+                                  if (!ending->cause) ending->cause = ended->cause;
+                                }
+                                inbox->push(std::move(message));
+                              });
   request.session = id_;
   request.blocks = leg_.blocks;
   const Duration timeout = request.wait + time_to_open;
-  opened_ = rpc_.call(node(), {0, std::move(request)}, timeout);
+  opened_ = swarm_->rpc().call(node(), {0, std::move(request)}, timeout);
 }
 
 void NodeSession::await_open() {
@@ -54,7 +56,7 @@ void NodeSession::check_alive() const {
 
 void NodeSession::send(Step step, const Tensor& input) {
   step.session = id_;
-  rpc_.send(node(), {0, std::move(step), {input}, input_encoding});
+  swarm_->rpc().send(node(), {0, std::move(step), {input}, input_encoding});
 }
 
 }  // namespace floret

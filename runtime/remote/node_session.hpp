@@ -6,8 +6,7 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/routing/route.hpp"
-#include "runtime/transport/rpc.hpp"
+#include "runtime/remote/swarm.hpp"
 
 namespace floret {
 
@@ -26,10 +25,10 @@ private:
 /// A session on one node, from the request to open it until this is dropped.
 class NodeSession {
 public:
-  NodeSession(Rpc& rpc, Leg leg, Open request, std::shared_ptr<Inbox> inbox);
+  NodeSession(std::shared_ptr<Swarm> swarm, Leg leg, Open request, std::shared_ptr<Inbox> inbox);
   NodeSession(const NodeSession&) = delete;
   NodeSession& operator=(const NodeSession&) = delete;
-  ~NodeSession() { rpc_.close_session(id_); }
+  ~NodeSession() { swarm_->rpc().close_session(id_); }
 
   /// Throws NodeError if the node would not open it.
   void await_open();
@@ -51,7 +50,7 @@ private:
     std::optional<Failure> cause;
   };
 
-  Rpc& rpc_;
+  std::shared_ptr<Swarm> swarm_;
   Leg leg_;
   SessionId id_ = random_id();
   std::shared_ptr<Ending> ending_ = std::make_shared<Ending>();

@@ -68,42 +68,67 @@ Tensor checked_output(const Leg& leg, const Message& reply, const Shape& expecte
     throw NodeError(leg, {Fault::internal, "its output has the wrong shape"});
   }
   if (!is_finite(reply.tensors[0])) {
-    throw NodeError(leg, {Fault::internal, "its output is not finite"});
+    NodeError error(leg, {Fault::internal,
+                          "its output is not finite: the input overflows, or the node is faulty"});
+    error.overflowed = true;
+    throw NodeError(error);
   }
   return reply.tensors[0];
 }
 
 Route Recovery::find_route(const RouteRequest& request, const Planner& plan) {
+  const auto route_through = [&](std::span<const Peer> peers) {
+    return plan_around_failures({peers.begin(), peers.end()}, request, plan);
+  };
   const auto is_good = [&](std::span<const Peer> peers) {
-    const auto route = plan(peers, request);
+    const auto route = route_through(peers);
     return route && !route->is_makeshift;
   };
-  if (auto route = plan(swarm_.peers(), request); route && !route->is_makeshift) return *route;
+  if (auto route = route_through(swarm_.peers()); route && !route->is_makeshift) return *route;
   for (;;) {
     // Even a timeout of zero gets one real look.
     const Time until = std::max(deadline(), Clock::now() + 250ms);
-    if (auto route = plan(swarm_.survey(is_good, until), request)) return *route;
+    if (auto route = route_through(swarm_.survey(is_good, until))) return *route;
     if (time_left() == 0s) throw Error(Fault::gone, explain_no_route(swarm_, model_, request));
     pause();
   }
 }
 
+// One failure may be innocent, such as an idle session's end. After two, this call looks elsewhere.
+std::optional<Route> Recovery::plan_around_failures(std::vector<Peer> peers,
+                                                    const RouteRequest& request,
+                                                    const Planner& plan) const {
+  for (Peer& peer : peers) {
+    if (const auto record = failed_.find(peer.info.record.endpoint); record != failed_.end()) {
+      peer.banned |= record->second.failures > 1 || record->second.overflowed;
+    }
+  }
+  return plan(peers, request);
+}
+
 void Recovery::survive(const NodeError& error) {
   if (error.fault() == Fault::mistake) throw Error(error);
+  const bool is_first = failed_.empty();
+  Record& record = failed_[error.node()];
+  ++record.failures;
+  // It was chosen again only because nobody else could do better.
+  if (error.overflowed && std::exchange(record.overflowed, true)) throw Error(error);
   // A lost connection is banned where it is noticed, and a node may be busy or leave in good faith.
-  if (error.fault() == Fault::internal) swarm_.ban(error.node());
+  if (error.fault() == Fault::internal && !error.overflowed) swarm_.ban(error.node());
   swarm_.doubt(error.node());
-  const bool is_first = ++failures_ == 1;
   if (time_left() == 0s && !is_first) throw Error(error);
-  log::write(is_first ? log::Level::info : log::Level::debug,
+  log::write(record.failures == 1 ? log::Level::info : log::Level::debug,
              fmt::format("routing around {}", error.what()));
   pause();
 }
 
 void Recovery::note_progress() {
+  // Another node has now computed that input, so the input was not to blame.
+  for (const auto& [node, record] : std::exchange(failed_, {})) {
+    if (record.overflowed) swarm_.ban(node);
+  }
   deadline_.reset();
   next_pause_ = {};
-  failures_ = 0;
 }
 
 Time Recovery::deadline() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "runtime/remote/swarm.hpp"
@@ -13,6 +14,9 @@ public:
 
   const Endpoint& node() const { return node_; }
 
+  /// Its output was not finite, which the input may just as well have caused.
+  bool overflowed = false;
+
 private:
   Endpoint node_;
 };
@@ -22,8 +26,8 @@ Tensor checked_output(const Leg& leg, const Message& reply, const Shape& expecte
 
 using Planner = std::function<std::optional<Route>(std::span<const Peer>, const RouteRequest&)>;
 
-/// One call's efforts to get its work done. They last for the timeout, counted from the last
-/// progress, and pause a little longer after each failure.
+/// One call's efforts to get its work done. Since its last progress, it may spend the timeout on
+/// waiting for nodes, and it pauses a little longer after each failure.
 class Recovery {
 public:
   Recovery(Swarm& swarm, const ModelCard& model) : swarm_(swarm), model_(model) {}
@@ -33,9 +37,31 @@ public:
   /// Rethrows the caller's own mistakes, and anything else once time is up.
   void survive(const NodeError& error);
   void note_progress();
+  /// Time that nodes spend computing, as in a long replay, is not waiting.
+  template <class Work>
+  void while_computing(const Work& work) {
+    const Time start = Clock::now();
+    const auto excuse = [&] {
+      if (deadline_) *deadline_ += Clock::now() - start;
+    };
+    try {
+      work();
+    } catch (const NodeError&) {
+      excuse();
+      throw;
+    }
+    excuse();
+  }
   Duration time_left() { return std::max(deadline() - Clock::now(), Duration::zero()); }
 
 private:
+  struct Record {
+    int failures = 0;
+    bool overflowed = false;
+  };
+
+  std::optional<Route> plan_around_failures(std::vector<Peer> peers, const RouteRequest& request,
+                                            const Planner& plan) const;
   Time deadline();
   void pause();
 
@@ -43,7 +69,7 @@ private:
   const ModelCard& model_;
   std::optional<Time> deadline_;
   Duration next_pause_{};
-  int failures_ = 0;
+  std::map<Endpoint, Record> failed_;
 };
 
 }  // namespace floret

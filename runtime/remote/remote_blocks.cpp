@@ -10,20 +10,26 @@ namespace {
 /// One forward or backward call: it picks a node for each leg, and another when that one fails.
 class TrainingCall {
 public:
-  TrainingCall(Swarm& swarm, const ModelCard& model)
-      : swarm_(swarm), model_(model), recovery_(swarm, model) {}
+  TrainingCall(Swarm& swarm, const ModelCard& model, std::int64_t row_tokens)
+      : swarm_(swarm), model_(model), row_tokens_(row_tokens), recovery_(swarm, model) {}
 
   /// Repeats `use(leg)` with nodes for the start of `blocks` until it gets through.
   template <class Use>
   void with_first_leg(BlockRange blocks, Use use) {
     const Planner plan = [&](std::span<const Peer> peers, const RouteRequest& request) {
-      return spread_route(peers, request, random_);
+      std::vector<Peer> able(peers.begin(), peers.end());
+      std::erase_if(able, [&](const Peer& peer) { return peer.info.max_batch_size < row_tokens_; });
+      if (auto route = spread_route(able, request, random_)) return route;
+      // Through a node that will refuse the row, and name its limit.
+      auto route = spread_route(peers, request, random_);
+      if (route) route->is_makeshift = true;
+      return route;
     };
     for (;;) {
       const RouteRequest request{model_.digest, blocks, weights_, swarm_.options().allow_mixed};
       const Leg leg = recovery_.find_route(request, plan).legs.front();
       try {
-        use(leg);
+        recovery_.while_computing([&] { use(leg); });
         weights_ = leg.node.record.arithmetic.weights;
         recovery_.note_progress();
         return;
@@ -58,6 +64,7 @@ public:
 private:
   Swarm& swarm_;
   const ModelCard& model_;
+  std::int64_t row_tokens_;
   Recovery recovery_;
   std::optional<std::string> weights_;
   std::mt19937_64 random_{random_id()};
@@ -101,15 +108,14 @@ RemoteBlocks::RemoteBlocks(std::shared_ptr<Swarm> swarm, ModelCard model, BlockR
   check_range(blocks, model_);
 }
 
-RemoteBlocks RemoteBlocks::slice(BlockRange blocks) const {
-  if (!blocks_.contains(blocks))
-    refuse("{} is not within {}", to_string(blocks), to_string(blocks_));
-  return {swarm_, model_, blocks};
+std::vector<Leg> RemoteBlocks::fastest_legs() const {
+  const RouteRequest request{model_.digest, blocks_, std::nullopt, swarm_->options().allow_mixed};
+  return Recovery(*swarm_, model_).find_route(request, fastest_route).legs;
 }
 
 Tensor RemoteBlocks::forward(const Tensor& input) const {
   check_batch(input, model_);
-  TrainingCall call(*swarm_, model_);
+  TrainingCall call(*swarm_, model_, input.size(1));
   Tensor hidden = input;
   for (BlockRange rest = blocks_; !rest.empty();) {
     call.with_first_leg(rest, [&](const Leg& leg) {
@@ -132,7 +138,7 @@ Tensor RemoteBlocks::backward(const Tensor& input, const Tensor& output_gradient
   // The last span is either one node's backward, or is split in two by one node's forward.
   std::vector<Span> spans{{blocks_, input}};
   Tensor gradient = output_gradient;
-  TrainingCall call(*swarm_, model_);
+  TrainingCall call(*swarm_, model_, input.size(1));
   while (!spans.empty()) {
     const Span last = spans.back();
     call.with_first_leg(last.blocks, [&](const Leg& leg) {

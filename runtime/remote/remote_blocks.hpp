@@ -16,8 +16,8 @@ public:
 
   const ModelCard& model() const { return model_; }
   BlockRange blocks() const { return blocks_; }
-  /// `blocks` are numbered as in the model.
-  RemoteBlocks slice(BlockRange blocks) const;
+  /// The route that a session would take now. It waits for one as a session does.
+  std::vector<Leg> fastest_legs() const;
 
   /// [rows, tokens, hidden] in and out. The nodes keep nothing.
   Tensor forward(const Tensor& input) const;

@@ -71,7 +71,7 @@ void Swarm::await_contact() {
   bool said_so = false;
   while (const auto silence =
              make_contact(dht_, first_peers_, std::max<Duration>(deadline - Clock::now(), 100ms))) {
-    if (silence->is_shut_out || Clock::now() >= deadline) {
+    if (!silence->shut_out_by.empty() || Clock::now() >= deadline) {
       fail(Fault::gone, "cannot join the swarm: {}", silence->explanation);
     }
     if (!std::exchange(said_so, true)) log::info("waiting for the swarm: {}", silence->explanation);

@@ -25,16 +25,12 @@ std::string describe_event(const Packet& report) {
 
 Link::Link(zmq::context_t& context, const Endpoint& node, const SwarmKey& swarm,
            const Identity& self, Time now)
-    : heard_(now), used_(now) {
-  // ZeroMQ would resolve a name on its one I/O thread, and only in one family.
-  const auto targets = resolve(node.address);
-  if (targets.empty()) fail(Fault::gone, "its host name does not resolve");
+    : socket_(make_socket(context, zmq::socket_type::dealer)),
+      targets_(resolve_soon(node.address)),
+      used_(now) {
   const auto node_key = curve_key_of(node.id);
   if (!node_key) fail(Fault::gone, "its id is not a key");
-  const Address target = targets.front().numeric();
   const CurveKeys member = swarm.member_keys();
-
-  socket_ = make_socket(context, zmq::socket_type::dealer, target);
   socket_.set(zmq::sockopt::routing_id, make_credential(self, node.id));
   socket_.set(zmq::sockopt::reconnect_ivl, -1);
   set_key(socket_, ZMQ_CURVE_SERVERKEY, *node_key);
@@ -48,8 +44,24 @@ Link::Link(zmq::context_t& context, const Endpoint& node, const SwarmKey& swarm,
     throw zmq::error_t();
   }
   monitor_.connect(reports);
-  socket_.connect(tcp_endpoint(target));
-  ping(now);
+  connect_once_resolved(now);
+}
+
+// ZeroMQ would resolve a name on its one I/O thread, and only in one family.
+void Link::connect_once_resolved(Time now) {
+  if (targets_.wait_for(Duration::zero()) != std::future_status::ready) return;
+  const auto targets = targets_.get();
+  heard_ = now;
+  if (targets.empty()) {
+    loss_ = "its host name does not resolve";
+    return;
+  }
+  try {
+    socket_.connect(prepare_for(socket_, targets.front().numeric()));
+    ping(now);
+  } catch (const zmq::error_t& error) {
+    loss_ = error.what();
+  }
 }
 
 Link::~Link() {
@@ -66,6 +78,8 @@ void Link::send(Parcel parcel, Time now) {
 }
 
 std::vector<Message> Link::service(Time now) {
+  if (targets_.valid()) connect_once_resolved(now);
+  if (targets_.valid()) return {};
   if (now - pinged_ >= heartbeat_period) ping(now);
   flush(outbox_, socket_);
   std::vector<Message> messages;

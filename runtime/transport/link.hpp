@@ -29,12 +29,13 @@ public:
   /// The node has answered on this connection.
   bool is_up() const { return round_trip_ && !loss_; }
   bool is_idle(Time now) const;
-  bool is_blocked() const { return !outbox_.empty(); }
+  bool is_blocked() const { return !outbox_.empty() || targets_.valid(); }
   bool has_input() { return floret::has_input(socket_); }
   const std::optional<std::string>& loss() const { return loss_; }
   std::optional<Duration> round_trip() const { return round_trip_; }
 
 private:
+  void connect_once_resolved(Time now);
   void receive(std::vector<Message>& messages, Time now);
   void ping(Time now);
   void note_pong(RequestId id, Time now);
@@ -42,6 +43,7 @@ private:
 
   zmq::socket_t socket_;
   zmq::socket_t monitor_;
+  std::future<std::vector<SocketAddress>> targets_;  // Valid until it has connected.
   Outbox outbox_;
   Assembler assembler_;
   Time heard_;

@@ -21,7 +21,7 @@ constexpr Duration longest_silence = std::chrono::seconds(30);
 Listener::Listener(zmq::context_t& context, const Address& address, const SwarmKey& swarm,
                    const Identity& self)
     : gate_(context, zmq::socket_type::rep),
-      socket_(make_socket(context, zmq::socket_type::router, address)),
+      socket_(make_socket(context, zmq::socket_type::router)),
       member_key_(swarm.member_keys().public_key),
       self_(self.id()) {
   // Without a ZAP handler CURVE admits anyone, so the gate comes first and outlives the socket.
@@ -35,7 +35,7 @@ Listener::Listener(zmq::context_t& context, const Address& address, const SwarmK
   socket_.set(zmq::sockopt::tcp_keepalive_idle, 30);
   set_key(socket_, ZMQ_CURVE_SECRETKEY, self.curve_secret());
   try {
-    socket_.bind(tcp_endpoint(address));
+    socket_.bind(prepare_for(socket_, address));
   } catch (const zmq::error_t& error) {
     fail(error.num() == EADDRINUSE ? Fault::busy : Fault::internal, "cannot listen on {} (TCP): {}",
          to_string(address), error.what());

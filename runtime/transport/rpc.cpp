@@ -76,15 +76,15 @@ void Rpc::on_loss(const Endpoint& node, const std::string& cause) {
   std::vector<std::pair<Answer, Message>> news;
   {
     const std::lock_guard lock(mutex_);
-    for (auto* waiters : {&requests_, &sessions_}) {
-      std::erase_if(*waiters, [&](const auto& entry) {
-        const auto& [id, waiter] = entry;
-        if (waiter.node != node) return false;
-        news.emplace_back(waiter.answer, waiters == &requests_
-                                             ? Message{id, failure}
-                                             : Message{0, SessionEnded{id, failure}});
-        return true;
-      });
+    std::erase_if(requests_, [&](const auto& entry) {
+      const auto& [id, waiter] = entry;
+      if (waiter.node == node) news.emplace_back(waiter.answer, Message{id, failure});
+      return waiter.node == node;
+    });
+    // A session stays until it is closed, since a node that is alive still holds its cache.
+    for (auto& [id, waiter] : sessions_) {
+      if (waiter.node != node || std::exchange(waiter.lost, true)) continue;
+      news.emplace_back(waiter.answer, Message{0, SessionEnded{id, failure}});
     }
   }
   for (auto& [answer, message] : news) answer(std::move(message));
@@ -100,7 +100,9 @@ void Rpc::on_tick(Time now) {
     }
     if (now - kept_alive_ >= keep_alive_period) {
       kept_alive_ = now;
-      for (const auto& [id, waiter] : sessions_) alive[waiter.node].sessions.push_back(id);
+      for (const auto& [id, waiter] : sessions_) {
+        if (!waiter.lost) alive[waiter.node].sessions.push_back(id);
+      }
     }
   }
   for (const auto& [node, id] : overdue) {

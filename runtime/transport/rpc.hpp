@@ -34,6 +34,7 @@ private:
     Endpoint node;
     Answer answer;
     Time deadline;
+    bool lost = false;
   };
 
   void on_reply(const Endpoint& node, Message message);

@@ -9,9 +9,8 @@ constexpr std::size_t max_frames = 32;
 
 }  // namespace
 
-zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type, const Address& address) {
+zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type) {
   zmq::socket_t socket(context, type);
-  socket.set(zmq::sockopt::ipv6, address.host.find(':') != std::string::npos);
   socket.set(zmq::sockopt::sndhwm, packets_in_flight);
   socket.set(zmq::sockopt::rcvhwm, packets_in_flight);
   socket.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
@@ -23,7 +22,10 @@ void set_key(zmq::socket_t& socket, int option, const Key& key) {
   if (zmq_setsockopt(socket.handle(), option, key.data(), key.size()) != 0) throw zmq::error_t();
 }
 
-std::string tcp_endpoint(const Address& address) { return "tcp://" + to_string(address); }
+std::string prepare_for(zmq::socket_t& socket, const Address& address) {
+  socket.set(zmq::sockopt::ipv6, address.host.find(':') != std::string::npos);
+  return "tcp://" + to_string(address);
+}
 
 bool has_input(zmq::socket_t& socket) { return socket.get(zmq::sockopt::events) & ZMQ_POLLIN; }
 

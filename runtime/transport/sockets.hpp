@@ -14,9 +14,10 @@ namespace floret {
 constexpr Duration heartbeat_period = std::chrono::milliseconds(500);
 
 /// Few packets wait inside ZeroMQ, where a small message could not pass them.
-zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type, const Address& address);
+zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type);
 void set_key(zmq::socket_t& socket, int option, const Key& key);
-std::string tcp_endpoint(const Address& address);
+/// Sets the socket to the family of a numeric address, and returns the endpoint to use.
+std::string prepare_for(zmq::socket_t& socket, const Address& address);
 
 /// Also rearms the socket's descriptor, which signals only changes.
 bool has_input(zmq::socket_t& socket);

@@ -57,8 +57,8 @@ public:
   void stop() { thread_ = {}; }
 
   bool send(const Endpoint& node, Parcel parcel, bool only_if_up) {
-    std::unique_lock lock(mutex_);
-    Link* link = find_or_dial(node, lock);
+    const std::lock_guard lock(mutex_);
+    Link* link = find_or_dial(node);
     if (link == nullptr || (only_if_up && !link->is_up())) return false;
     link->send(std::move(parcel), Clock::now());
     if (link->loss() || link->is_blocked() || link->has_input()) admission_->wakeup.ring();
@@ -93,23 +93,17 @@ private:
     }
   };
 
-  Link* find_or_dial(const Endpoint& node, std::unique_lock<std::mutex>& lock) {
+  Link* find_or_dial(const Endpoint& node) {
     if (const auto known = links_.find(node); known != links_.end()) return known->second.get();
-    std::unique_ptr<Link> link;
-    std::string failure = "this process has too many connections";
-    if (links_.size() < max_links) {
-      lock.unlock();  // Resolving a name can be slow.
-      try {
-        link = std::make_unique<Link>(context_, node, swarm_, self_, Clock::now());
-      } catch (const std::exception& error) {
-        failure = error.what();
-      }
-      lock.lock();
-    }
     admission_->wakeup.ring();
-    if (link) return links_.try_emplace(node, std::move(link)).first->second.get();
-    failed_dials_[node] = failure;
-    return nullptr;
+    try {
+      if (links_.size() >= max_links) fail(Fault::busy, "this process has too many connections");
+      auto link = std::make_unique<Link>(context_, node, swarm_, self_, Clock::now());
+      return links_.emplace(node, std::move(link)).first->second.get();
+    } catch (const std::exception& error) {
+      failed_dials_[node] = error.what();
+      return nullptr;
+    }
   }
 
   void run(const std::stop_token& stop) {

@@ -215,6 +215,28 @@ TEST_CASE(
   exercise.step_and_check();
 }
 
+TEST_CASE("an input that overflows on every node fails at once, and bans nobody") {
+  TestSwarm swarm;
+  swarm.options.timeout = 1h;
+  swarm.start("0:4");
+  swarm.start("0:4");
+  const Tensor input = random_tensor({1, 4, width}, 1);
+  const Tensor huge = input.clone();
+  std::ranges::fill(huge.floats(), 3e38F);
+  check_fails(Fault::internal, "overflows", [&] { swarm.blocks().backward(input, huge); });
+  CHECK(std::ranges::none_of(swarm.client()->survey(), &Peer::banned));
+}
+
+TEST_CASE("a long row goes only to nodes that take it") {
+  TestSwarm swarm;
+  swarm.start("0:4");
+  const Tensor input = random_tensor({1, 20, width}, 1);
+  const Tensor expected = swarm.blocks().forward(input);
+  swarm.start("0:4", R"("max_batch_size": 8)");
+  wait_until([&] { return swarm.client()->survey().size() == 2; });
+  for (int i = 0; i < 30; ++i) CHECK(same_bits(swarm.blocks().forward(input), expected));
+}
+
 TEST_CASE("a session that idled out is replayed") {
   TestSwarm swarm;
   const TestNode& node = swarm.start("0:4", R"("session_timeout": "500ms")");

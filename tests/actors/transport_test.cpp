@@ -25,7 +25,7 @@ public:
     }
     zmq_socket_monitor(socket_.handle(), "inproc://monitor", ZMQ_EVENT_DISCONNECTED);
     monitor_.connect("inproc://monitor");
-    socket_.connect(tcp_endpoint(node.address));
+    socket_.connect(prepare_for(socket_, node.address));
   }
   RawPeer(const RawPeer&) = delete;
   RawPeer& operator=(const RawPeer&) = delete;

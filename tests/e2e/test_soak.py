@@ -75,9 +75,10 @@ def test_soak(swarm, tiny, seconds):
     quarter = max(len(samples) // 4, 1)
     for node, history in zip(steady, zip(*samples, strict=True), strict=True):
         memory, descriptors = zip(*history, strict=True)
-        # Both rise and fall with the clients of the moment, so the yardstick is an earlier peak.
+        # Both rise and fall with the clients of the moment, which a few samples cannot average out.
+        early = (lambda each: median(each[quarter:])) if quarter >= 8 else max
         growth = [
-            median(each[-quarter:]) - max(each[: 2 * quarter]) for each in (memory, descriptors)
+            median(each[-quarter:]) - early(each[: 2 * quarter]) for each in (memory, descriptors)
         ]
         print(f"blocks {node.blocks} grew by {growth[0]} bytes and {growth[1]} descriptors")
         assert node.running

@@ -174,7 +174,8 @@ TEST_CASE("an id without a revision adopts the commit that most nodes serve") {
   for (const std::string& id : {std::string("org/model@v1"), std::string(300, 'x')}) {
     CHECK(adopt_revision(id, swarm) == id);
   }
-  CHECK(lacks_revision(std::string(300, 'x')));
+  CHECK(lacks_revision("org/model"));
+  CHECK_FALSE(lacks_revision("no/such/folder"));
   CHECK_FALSE(lacks_revision("./folder"));
 }
 

@@ -48,11 +48,15 @@ TEST_CASE("a restarted node keeps its last range unless it is needed elsewhere")
   CHECK(choose_range({}, self, {6, 10}) == BlockRange{0, 4});
 }
 
-TEST_CASE("nodes that are leaving, or hold another model, are not counted") {
-  auto swarm = equal_nodes(2, {{0, 1}, {0, 2}, {0, 2}});
+TEST_CASE("nodes that are leaving, or hold another model or weight type, are not counted") {
+  auto swarm = equal_nodes(2, {{1, 2}, {0, 1}, {0, 1}, {0, 1}});
   swarm[1].state = NodeState::leaving;
   swarm[2].model = ModelCard{.digest = "another", .num_blocks = 2};
-  CHECK(block_throughputs(swarm, model_of_depth(2)) == std::vector<double>{100, 0});
+  swarm[3].arithmetic.weights = "another";
+  CHECK(choose_range(swarm, newcomer(9, 2, 1)) == BlockRange{0, 1});
+  CHECK_FALSE(can_move(swarm, node_record(9, 2, {0, 1}, 1), {1, 2}));
+  swarm[3].arithmetic = swarm[0].arithmetic;
+  CHECK(can_move(swarm, node_record(9, 2, {0, 1}, 1), {1, 2}));
 }
 
 TEST_CASE("a node moves to close a gap, unless no arrangement covers the model") {
