@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 THIRDS = ["0:10", "10:20", "20:30"]
 KILL_AFTER_TOKENS = 12
 LONGEST_DOWNLOAD = 3600
+SECONDS_BETWEEN_REPORTS = 2
 
 
 def say(text: str) -> None:
@@ -19,16 +21,18 @@ def say(text: str) -> None:
 
 
 def start(swarm: LocalSwarm, ranges: list[str]) -> list[Node]:
-    """Shows the nodes' logs, which hold the download's progress, until all are ready."""
+    """Until all are ready, shows each node's latest log line, which is its download's progress."""
     nodes = [swarm.start(MODEL, blocks=blocks) for blocks in ranges]
-    shown = dict.fromkeys(nodes, 0)
+    next_report = time.monotonic() + SECONDS_BETWEEN_REPORTS
 
     def show_progress() -> bool:
-        for node in nodes:
-            log = node.log()
-            print(log[shown[node] :], end="", file=sys.stderr)
-            shown[node] = len(log)
-        return all(node.ready_lines or not node.running for node in nodes)
+        nonlocal next_report
+        loading = [node for node in nodes if node.running and not node.ready_lines]
+        if time.monotonic() >= next_report:
+            next_report += SECONDS_BETWEEN_REPORTS
+            for node in loading:
+                print(*node.log().splitlines()[-1:], file=sys.stderr)
+        return not loading
 
     wait_for("the model to download", show_progress, LONGEST_DOWNLOAD)
     for node in nodes:

@@ -5,6 +5,8 @@ import re
 import shutil
 import signal
 import stat
+import subprocess
+import sys
 
 import pytest
 from fake_hub import FakeHub
@@ -119,3 +121,12 @@ def test_nodes_and_clients_download_only_their_own_parts(tmp_path, tiny):
         before = hub.bytes_served("model.safetensors")
         assert len(swarm.generate("org/tiny", prompt_ids="5").summary["route"]) == 3
         assert 0 < hub.bytes_served("model.safetensors") - before < size / 4
+
+
+@pytest.mark.real_model
+def test_the_demo_answers_twice_and_survives_its_kill(tmp_path):
+    demo = [sys.executable, ROOT / "scripts" / "lib" / "demo.py", "--home", tmp_path]
+    shown = subprocess.check_output(demo, text=True)
+    assert shown.count("route: ") == 2
+    assert "[killed 127.0.0.1:" in shown
+    assert "recoveries: 1;" in shown
