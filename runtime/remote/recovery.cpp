@@ -1,5 +1,6 @@
 #include "runtime/remote/recovery.hpp"
 
+#include <algorithm>
 #include <thread>
 
 #include "runtime/base/log.hpp"
@@ -76,9 +77,21 @@ Tensor checked_output(const Leg& leg, const Message& reply, const Shape& expecte
   return reply.tensors[0];
 }
 
+std::optional<Route> plan_preferring(std::span<const Peer> peers, const RouteRequest& request,
+                                     const Planner& plan,
+                                     const std::function<bool(const Peer&)>& is_preferred) {
+  std::vector<Peer> preferred;
+  std::ranges::copy_if(peers, std::back_inserter(preferred), is_preferred);
+  auto route = plan(preferred, request);
+  if (route || preferred.size() == peers.size()) return route;
+  route = plan(peers, request);
+  if (route) route->is_makeshift = true;
+  return route;
+}
+
 Route Recovery::find_route(const RouteRequest& request, const Planner& plan) {
   const auto route_through = [&](std::span<const Peer> peers) {
-    return plan_around_failures({peers.begin(), peers.end()}, request, plan);
+    return plan_around_failures(peers, request, plan);
   };
   const auto is_good = [&](std::span<const Peer> peers) {
     const auto route = route_through(peers);
@@ -95,15 +108,13 @@ Route Recovery::find_route(const RouteRequest& request, const Planner& plan) {
 }
 
 // One failure may be innocent, such as an idle session's end. After two, this call looks elsewhere.
-std::optional<Route> Recovery::plan_around_failures(std::vector<Peer> peers,
+std::optional<Route> Recovery::plan_around_failures(std::span<const Peer> peers,
                                                     const RouteRequest& request,
                                                     const Planner& plan) const {
-  for (Peer& peer : peers) {
-    if (const auto record = failed_.find(peer.info.record.endpoint); record != failed_.end()) {
-      peer.banned |= record->second.failures > 1 || record->second.overflowed;
-    }
-  }
-  return plan(peers, request);
+  return plan_preferring(peers, request, plan, [&](const Peer& peer) {
+    const auto record = failed_.find(peer.info.record.endpoint);
+    return record == failed_.end() || (record->second.failures < 2 && !record->second.overflowed);
+  });
 }
 
 void Recovery::survive(const NodeError& error) {

@@ -26,6 +26,11 @@ Tensor checked_output(const Leg& leg, const Message& reply, const Shape& expecte
 
 using Planner = std::function<std::optional<Route>(std::span<const Peer>, const RouteRequest&)>;
 
+/// Through the preferred peers alone if they suffice, and otherwise a makeshift through any.
+std::optional<Route> plan_preferring(std::span<const Peer> peers, const RouteRequest& request,
+                                     const Planner& plan,
+                                     const std::function<bool(const Peer&)>& is_preferred);
+
 /// One call's efforts to get its work done. Since its last progress, it may spend the timeout on
 /// waiting for nodes, and it pauses a little longer after each failure.
 class Recovery {
@@ -60,8 +65,8 @@ private:
     bool overflowed = false;
   };
 
-  std::optional<Route> plan_around_failures(std::vector<Peer> peers, const RouteRequest& request,
-                                            const Planner& plan) const;
+  std::optional<Route> plan_around_failures(std::span<const Peer> peers,
+                                            const RouteRequest& request, const Planner& plan) const;
   Time deadline();
   void pause();
 

@@ -16,14 +16,14 @@ public:
   /// Repeats `use(leg)` with nodes for the start of `blocks` until it gets through.
   template <class Use>
   void with_first_leg(BlockRange blocks, Use use) {
+    const Planner spread = [&](std::span<const Peer> peers, const RouteRequest& request) {
+      return spread_route(peers, request, random_);
+    };
+    // If no node takes rows this long, one of them will refuse, and name its limit.
     const Planner plan = [&](std::span<const Peer> peers, const RouteRequest& request) {
-      std::vector<Peer> able(peers.begin(), peers.end());
-      std::erase_if(able, [&](const Peer& peer) { return peer.info.max_batch_size < row_tokens_; });
-      if (auto route = spread_route(able, request, random_)) return route;
-      // Through a node that will refuse the row, and name its limit.
-      auto route = spread_route(peers, request, random_);
-      if (route) route->is_makeshift = true;
-      return route;
+      return plan_preferring(peers, request, spread, [&](const Peer& peer) {
+        return peer.info.max_batch_size >= row_tokens_;
+      });
     };
     for (;;) {
       const RouteRequest request{model_.digest, blocks, weights_, swarm_.options().allow_mixed};
