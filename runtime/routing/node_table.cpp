@@ -18,8 +18,14 @@ bool NodeTable::note_record(const NodeRecord& record, Time now) {
   if (record.sequence < entry.record.sequence) return false;
   entry.heard_of = now;
   if (!is_new && record.sequence == entry.record.sequence) return false;
-  const bool changed = record.endpoint != entry.record.endpoint ||
-                       record.state != entry.record.state || record.blocks != entry.record.blocks;
+  const bool moved = record.endpoint != entry.record.endpoint;
+  if (moved) {
+    // Whatever its old address says, or has said, is beside the point.
+    entry.asking = false;
+    entry.failure.clear();
+  }
+  const bool changed =
+      moved || record.state != entry.record.state || record.blocks != entry.record.blocks;
   entry.record = record;
   return (is_new || changed) && doubt(id);
 }
@@ -44,7 +50,7 @@ bool NodeTable::doubt(const PeerId& node) {
 
 void NodeTable::note_answer(const Endpoint& asked, const Message& answer, Time now) {
   const auto found = entries_.find(asked.id);
-  if (found == entries_.end()) return;
+  if (found == entries_.end() || found->second.record.endpoint != asked) return;
   Entry& entry = found->second;
   entry.asking = false;
   entry.info.reset();

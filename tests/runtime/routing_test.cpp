@@ -216,6 +216,21 @@ TEST_CASE_FIXTURE(KnownNode, "bans lift, double up to a limit, and are forgiven 
   CHECK(serve_ban() == 5s);
 }
 
+TEST_CASE("a node that came back at another address is asked there, whatever the old one says") {
+  const Time now;
+  NodeTable table;
+  const NodeRecord before = node_record(1, depth, {0, depth});
+  NodeRecord after = before;
+  ++after.sequence;
+  ++after.endpoint.address.port;
+  CHECK(table.note_record(before, now));
+  CHECK(table.note_record(after, now));
+  table.note_answer(before.endpoint, {0, Failure{Fault::gone, "refused"}}, now);
+  CHECK(table.is_asking());
+  table.note_answer(after.endpoint, {0, NodeInfo{after}}, now);
+  CHECK(table.peers(now).at(0).info.record.endpoint == after.endpoint);
+}
+
 TEST_CASE_FIXTURE(KnownNode, "one failure that many sessions see is one ban") {
   for (int session = 0; session < 8; ++session) table.ban(record.endpoint.id, now);
   CHECK(serve_ban() == 5s);
