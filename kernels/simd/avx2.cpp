@@ -1,5 +1,5 @@
 // Compiled with AVX2, FMA and F16C, so nothing here may run before the processor is checked.
-#if defined(__x86_64__)
+#ifdef __x86_64__
 
 #include <immintrin.h>
 

@@ -7,7 +7,7 @@
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 #include <cpuid.h>
 #endif
 
@@ -17,7 +17,7 @@ namespace {
 /// The fastest comes first.
 std::vector<const InstructionSet*> supported_sets() {
   std::vector<const InstructionSet*> sets;
-#if defined(__x86_64__)
+#ifdef __x86_64__
   unsigned features = 0;
   unsigned unused = 0;
   __get_cpuid(1, &unused, &unused, &features, &unused);

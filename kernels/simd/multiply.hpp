@@ -32,7 +32,7 @@ public:
   }
 
 private:
-  using Vector = typename Lanes::Vector;
+  using Vector = Lanes::Vector;
   static constexpr std::ptrdiff_t lanes = sizeof(Vector) / sizeof(float);
   static constexpr int per_panel = panel_width / lanes;
   static constexpr int width = Panels * per_panel;

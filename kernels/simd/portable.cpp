@@ -5,7 +5,7 @@
 #include "kernels/simd/multiply.hpp"
 #include "kernels/simd/row_loops.hpp"
 
-#if defined(__aarch64__)
+#ifdef __aarch64__
 #include <arm_neon.h>
 #endif
 
@@ -25,7 +25,7 @@ struct Portable {
     return reinterpret_cast<Vector>(__builtin_convertvector(read<Halves>(from), Words) << 16U);
   }
 
-#if defined(__aarch64__)
+#ifdef __aarch64__
   // Its arithmetic differs from x86-64's, so it goes by another name.
   static constexpr const char* name = "neon";
 

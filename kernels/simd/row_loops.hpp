@@ -70,7 +70,7 @@ public:
   }
 
 private:
-  using Vector = typename Lanes::Vector;
+  using Vector = Lanes::Vector;
   using Integers = decltype(Vector{} < Vector{});
 
   static constexpr int lanes = sizeof(Vector) / sizeof(float);

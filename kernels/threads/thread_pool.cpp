@@ -11,7 +11,7 @@ namespace {
 constexpr std::chrono::microseconds spin_time{200};
 
 void relax() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");

@@ -1,5 +1,7 @@
 #include "runtime/checkpoint/byte_range.hpp"
 
+#include <utility>
+
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -18,7 +20,7 @@ Descriptor open_holding(const std::filesystem::path& path, ByteRange range) {
   if (!file || ::fstat(file.get(), &status) != 0) {
     refuse("cannot read {}: {}", path.string(), system_error_text());
   }
-  if (static_cast<std::uint64_t>(status.st_size) < range.end) {
+  if (std::cmp_less(status.st_size, range.end)) {
     refuse("{} is truncated: it has {} bytes and needs at least {}", path.string(), status.st_size,
            range.end);
   }
