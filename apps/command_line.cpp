@@ -148,6 +148,23 @@ void add_perplexity(CLI::App& app, Command& chosen) {
   command.add_flag("--json", flags.json, "Print JSON");
 }
 
+void add_bench(CLI::App& app, Command& chosen) {
+  const auto added =
+      add_command<BenchFlags>(app, chosen, "bench", "Measure a swarm's speed", run_bench);
+  CLI::App& command = added.first;
+  Workload& workload = added.second.workload;
+  add_model_flags(command, added.second.model);
+  add_flag(command, "--prompt-tokens", "N", "Of each session's random prompt (default: 256)",
+           [&](Text v) { workload.prompt_tokens = parse_int(v); });
+  add_flag(command, "--new-tokens", "N", "That each session makes (default: 64)",
+           [&](Text v) { workload.new_tokens = parse_int(v); });
+  add_flag(command, "--concurrency", "N", "Sessions at once (default: 1)",
+           [&](Text v) { workload.concurrency = parse_int(v); });
+  add_flag(command, "--rounds", "N", "Figures are medians over these (default: 3)",
+           [&](Text v) { workload.rounds = parse_int(v); });
+  command.add_flag("--json", added.second.json, "Print JSON");
+}
+
 void add_small_commands(CLI::App& app, Command& chosen) {
   // It needs no swarm, but takes the flags of every client, so that scripts can pass them to all.
   const auto tokenize =
@@ -183,6 +200,7 @@ Command parse_command_line(int argc, const char* const* argv) {
   add_serve(app, chosen);
   add_generate(app, chosen);
   add_perplexity(app, chosen);
+  add_bench(app, chosen);
   add_small_commands(app, chosen);
   try {
     app.parse(argc, argv);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "apps/console.hpp"
+#include "client/benchmark.hpp"
 #include "client/generation.hpp"
 #include "runtime/config/node_config.hpp"
 
@@ -52,6 +53,12 @@ struct PerplexityFlags {
   bool json = false;
 };
 
+struct BenchFlags {
+  ModelFlags model;
+  Workload workload;
+  bool json = false;
+};
+
 struct StatusFlags {
   SwarmFlags swarm;
   bool json = false;
@@ -60,6 +67,7 @@ struct StatusFlags {
 void run_serve(const ServeFlags& flags);
 void run_generate(const GenerateFlags& flags);
 void run_perplexity(const PerplexityFlags& flags);
+void run_bench(const BenchFlags& flags);
 void run_tokenize(const std::string& model);
 void run_status(const StatusFlags& flags);
 void run_invite(const SwarmFlags& flags);

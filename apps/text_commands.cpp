@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/commands.hpp"
+#include "apps/routes.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
@@ -8,8 +9,6 @@
 
 namespace floret {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr int longest_default_window = 2048;
 
@@ -24,11 +23,6 @@ std::optional<Tokenizer> tokenizer_for(const GenerateFlags& flags, Repository& r
 }
 
 void print_closing_line(const Generation& result, const std::string& text) {
-  Json route = Json::array();
-  for (const Leg& leg : result.route) {
-    route.push_back({{"address", to_string(leg.node.record.endpoint.address)},
-                     {"blocks", {leg.blocks.begin, leg.blocks.end}}});
-  }
   print_json({{"done", true},
               {"ids", result.ids},
               {"text", text},
@@ -37,16 +31,11 @@ void print_closing_line(const Generation& result, const std::string& text) {
               {"exact", result.exact},
               {"first_token_s", to_seconds(result.first_token)},
               {"tokens_per_s", result.tokens_per_second},
-              {"route", route}});
+              {"route", route_as_json(result.route)}});
 }
 
 void log_summary(const Generation& result) {
-  std::string route;
-  for (const Leg& leg : result.route) {
-    route += fmt::format("{}{} (blocks {})", route.empty() ? "" : " -> ",
-                         to_string(leg.node.record.endpoint.address), to_string(leg.blocks));
-  }
-  log::info("route: {}", route);
+  log::info("route: {}", route_as_text(result.route));
   log::info("{} tokens: the first after {:.2f} s, then {:.1f} tokens/s", result.ids.size(),
             to_seconds(result.first_token), result.tokens_per_second);
   if (result.recoveries > 0) {

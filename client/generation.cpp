@@ -33,9 +33,8 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
 
   Generation result;
   const Time start = Clock::now();
-  Tensor hidden = model.feed(session, prompt).slice(prompt_tokens - 1, prompt_tokens);
+  Tensor logits = model.predict(session, prompt);
   for (int step = 0;; ++step) {
-    const Tensor logits = model.logits(hidden);
     const TokenId id = result.ids.emplace_back(sampler.draw(logits.floats()));
     const Duration elapsed = Clock::now() - start;
     if (step == 0) result.first_token = elapsed;
@@ -44,7 +43,7 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
     const bool is_last = result.stopped || step == steps;
     on_token({id, logits.floats(), is_last});
     if (is_last) break;
-    hidden = model.feed(session, {&id, 1});
+    logits = model.predict(session, {&id, 1});
   }
   result.route = session.route();
   result.recoveries = session.recoveries();

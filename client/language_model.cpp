@@ -48,6 +48,7 @@ LanguageModel::LanguageModel(const std::string& name, Connect connect, ModelOpti
       card_(describe_model(*checkpoint_, shape_)) {}
 
 const std::shared_ptr<Swarm>& LanguageModel::swarm() {
+  const std::lock_guard lock(connecting_);
   if (!swarm_) swarm_ = connect_();
   return swarm_;
 }
@@ -84,21 +85,29 @@ RemoteBlocks LanguageModel::blocks() { return {swarm(), card_, {0, card_.num_blo
 
 InferenceSession LanguageModel::open_session(SessionOptions options) {
   // First, since a session would hold its nodes' cache throughout the download.
-  if (!ends_) {
+  if (const std::lock_guard lock(loading_); !ends_) {
     const std::string weights = blocks().fastest_legs().back().node.record.arithmetic.weights;
     if (options_.weights_follow_route) options_.compute.weights = parse_weights(weights);
     const Model model(checkpoint_, options_.compute);
-    engine_ = std::make_unique<Engine>(model, 0);
-    ends_ = model.load_ends();
+    ends_ = std::make_unique<SharedEnds>(model);
   }
   return blocks().open_session(options);
 }
 
 Tensor LanguageModel::feed(InferenceSession& session, std::span<const TokenId> ids) {
   const int count = static_cast<int>(ids.size());
-  return session.step({&count, 1}, engine_->embed(*ends_, ids, session.position()));
+  return session.step({&count, 1}, ends_->embed(ids, session.position()));
 }
 
-Tensor LanguageModel::logits(const Tensor& hidden) { return engine_->logits(*ends_, hidden); }
+Tensor LanguageModel::logits(const Tensor& hidden) {
+  // Here, so that a mistake does not fail those who would have shared its pass.
+  check_hidden(hidden, hidden.shape().empty() ? 1 : hidden.size(0), card_);
+  return ends_->logits([&] { return hidden; });
+}
+
+Tensor LanguageModel::predict(InferenceSession& session, std::span<const TokenId> ids) {
+  return ends_->logits(
+      [&] { return feed(session, ids).slice(std::ssize(ids) - 1, std::ssize(ids)); });
+}
 
 }  // namespace floret

@@ -2,10 +2,11 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
-#include "kernels/engine.hpp"
+#include "client/shared_ends.hpp"
 #include "runtime/remote/remote_blocks.hpp"
 #include "runtime/tokenizer/tokenizer.hpp"
 
@@ -24,6 +25,7 @@ std::optional<Tokenizer> find_tokenizer(Repository& repository);
 Tokenizer load_tokenizer(Repository& repository);
 
 /// A whole model: the embeddings and the head here, and the blocks in a swarm.
+/// Several threads may use it at once, each with sessions of its own.
 class LanguageModel {
 public:
   using Connect = std::function<std::shared_ptr<Swarm>()>;
@@ -32,6 +34,7 @@ public:
   LanguageModel(const std::string& name, Connect connect, ModelOptions options);
 
   const ModelCard& card() const { return card_; }
+  const ModelShape& shape() const { return shape_; }
   Repository& repository() const { return checkpoint_->repository(); }
   /// Those of the configs, and the tokenizer's own.
   std::vector<TokenId> end_tokens(const std::optional<Tokenizer>& tokenizer) const;
@@ -45,6 +48,8 @@ public:
   Tensor feed(InferenceSession& session, std::span<const TokenId> ids);
   /// [tokens, vocabulary] for what `feed` returned.
   Tensor logits(const Tensor& hidden);
+  /// Feeds tokens, and returns the logits after the last. [1, vocabulary]
+  Tensor predict(InferenceSession& session, std::span<const TokenId> ids);
 
 private:
   const std::shared_ptr<Swarm>& swarm();
@@ -52,12 +57,13 @@ private:
 
   Connect connect_;
   ModelOptions options_;
+  std::mutex connecting_;
   std::shared_ptr<Swarm> swarm_;
   std::shared_ptr<const Checkpoint> checkpoint_;
   ModelShape shape_;
   ModelCard card_;
-  std::shared_ptr<const Ends> ends_;
-  std::unique_ptr<Engine> engine_;
+  std::mutex loading_;
+  std::unique_ptr<SharedEnds> ends_;
 };
 
 }  // namespace floret

@@ -1,14 +1,20 @@
 #include "client/sampler.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
+#include <numeric>
 
+#include "kernels/simd/instruction_set.hpp"
 #include "runtime/base/error.hpp"
 
 namespace floret {
 namespace {
 
 using Candidates = std::vector<Sampler::Candidate>;
+
+constexpr float lowest = -std::numeric_limits<float>::infinity();
 
 bool is_likelier(const Sampler::Candidate& a, const Sampler::Candidate& b) {
   return a.probability != b.probability ? a.probability > b.probability : a.id < b.id;
@@ -20,12 +26,11 @@ void normalise(Candidates& candidates) {
   for (auto& candidate : candidates) candidate.probability /= total;
 }
 
-// Ties with the last one stay, as in transformers.
-void keep_top(Candidates& candidates, int count) {
-  Candidates ranked = candidates;
-  std::ranges::nth_element(ranked, ranked.begin() + count - 1, is_likelier);
-  const double least = ranked[count - 1].probability;
-  std::erase_if(candidates, [&](const auto& candidate) { return candidate.probability < least; });
+/// The logit of the `count`th likeliest token.
+float least_of_top(std::span<const float> logits, int count) {
+  std::vector<float> top(count);
+  std::ranges::partial_sort_copy(logits, top, std::greater());
+  return top.back();
 }
 
 void keep_nucleus(Candidates& candidates, double mass) {
@@ -40,8 +45,22 @@ void keep_nucleus(Candidates& candidates, double mass) {
   candidates.resize(kept);
 }
 
-TokenId likeliest(std::span<const float> logits) {
-  return static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin());
+/// Folds values into independent lanes, so that no operation waits for the one before it.
+template <class Result, class Fold>
+Result fold_in_lanes(std::span<const float> values, Result start, Fold fold) {
+  constexpr std::size_t width = 16;
+  std::array<Result, width> lanes;
+  lanes.fill(start);
+  for (; values.size() >= width; values = values.subspan(width)) {
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < width; ++i) lanes[i] = fold(lanes[i], values[i]);
+  }
+  return std::accumulate(values.begin(), values.end(),
+                         std::accumulate(lanes.begin(), lanes.end(), start, fold), fold);
+}
+
+float highest(std::span<const float> values) {
+  return fold_in_lanes(values, lowest, [](float a, float b) { return std::max(b, a); });
 }
 
 }  // namespace
@@ -63,14 +82,15 @@ Sampler::Sampler(Sampling settings) : settings_(settings), random_(settings.seed
 Candidates Sampler::distribution(std::span<const float> logits) const {
   const TokenId best = likeliest(logits);
   if (settings_.temperature == 0) return {{best, 1}};
+  const bool has_top_k = settings_.top_k > 0 && settings_.top_k < std::ssize(logits);
+  // Ties with the last one stay, as in transformers.
+  const float least = has_top_k ? least_of_top(logits, settings_.top_k) : lowest;
   Candidates candidates;
-  candidates.reserve(logits.size());
+  candidates.reserve(has_top_k ? settings_.top_k : logits.size());
   for (TokenId id = 0; id < std::ssize(logits); ++id) {
+    if (logits[id] < least) continue;
     candidates.push_back(
         {id, std::exp((double{logits[id]} - logits[best]) / settings_.temperature)});
-  }
-  if (settings_.top_k > 0 && settings_.top_k < std::ssize(logits)) {
-    keep_top(candidates, settings_.top_k);
   }
   normalise(candidates);
   if (settings_.top_p < 1) {
@@ -91,11 +111,27 @@ TokenId Sampler::draw(std::span<const float> logits) {
   return likeliest(logits);
 }
 
+TokenId likeliest(std::span<const float> logits) {
+  constexpr std::size_t stretch = 512;
+  std::span<const float> best = logits.first(1);
+  float top = lowest;
+  for (std::size_t first = 0; first < logits.size(); first += stretch) {
+    const auto part = logits.subspan(first, std::min(stretch, logits.size() - first));
+    if (const float peak = highest(part); peak > top) {
+      top = peak;
+      best = part;
+    }
+  }
+  return static_cast<TokenId>(&*std::ranges::max_element(best) - logits.data());
+}
+
 double log_probability(std::span<const float> logits, TokenId id) {
-  const float top = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - top);
-  return double{logits[id]} - top - std::log(total);
+  static const InstructionSet& loops = choose_instruction_set();
+  std::vector<float> weights(logits.begin(), logits.end());
+  // The total that this returns is a float, in which a long tail would be lost.
+  loops.exponentiate(weights.data(), static_cast<int>(weights.size()), 1, 0);
+  const double total = fold_in_lanes(weights, 0.0, std::plus());
+  return double{logits[id]} - highest(logits) - std::log(total);
 }
 
 }  // namespace floret

@@ -38,6 +38,8 @@ private:
   std::mt19937_64 random_;
 };
 
+/// The first of them, if several tie.
+TokenId likeliest(std::span<const float> logits);
 /// The model's own, before any temperature.
 double log_probability(std::span<const float> logits, TokenId id);
 

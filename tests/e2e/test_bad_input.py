@@ -81,6 +81,18 @@ def test_a_wrong_request(swarm, tiny, options, naming):
     assert_fails(swarm.run("generate", tiny, **options), 2, *naming)
 
 
+@pytest.mark.parametrize(
+    ("options", "naming"),
+    [
+        ({"concurrency": 0}, "concurrency"),
+        ({"rounds": 0}, "rounds"),
+        ({"prompt_tokens": 500}, "context of 512"),
+    ],
+)
+def test_a_wrong_workload(swarm, tiny, options, naming):
+    assert_fails(swarm.run("bench", tiny, **options), 2, naming)
+
+
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
 def test_a_port_in_use(swarm, kind):
     with socket.socket(socket.AF_INET, kind) as holder:

@@ -56,6 +56,19 @@ def test_generate_prints_each_token_and_a_closing_line(swarm, tiny):
     }
 
 
+def test_bench_reports_figures_that_agree_with_each_other(swarm, tiny):
+    nodes = swarm.serve(tiny, ["0:1", "1:4"])
+    workload = {"concurrency": 3, "prompt_tokens": 40, "new_tokens": 9}
+    speed = json.loads(swarm.run("bench", tiny, rounds=1, json=True, **workload).stdout)
+    assert speed.items() >= workload.items()
+    assert [leg["address"] for leg in speed["route"]] == [node.address for node in nodes]
+    assert 0 < speed["first_token_s"] <= 3 * 40 / speed["prefill_tokens_per_s"]
+    assert 0 < speed["gap_median_s"] <= speed["gap_worst_s"] <= 3 * 8 / speed["tokens_per_s"]
+
+    assert re.search(r"^decode +[\d.]+ tokens/s$", swarm.run("bench", tiny).stdout, re.MULTILINE)
+    assert json.loads(swarm.run("bench", tiny, new_tokens=1, json=True).stdout)["tokens_per_s"] == 0
+
+
 def test_a_seed_repeats_a_sampled_answer(swarm, tiny):
     swarm.serve(tiny, ["0:4"])
     request = {"prompt_ids": "5", "temperature": 1.5, "top_k": 50, "ignore_eos": True}
