@@ -132,6 +132,9 @@ void add_generate(CLI::App& app, Command& chosen) {
            [&](Text v) { sampling.temperature = parse_number(v); });
   add_flag(command, "--seed", "S", "Makes sampling repeatable",
            [&](Text v) { sampling.seed = static_cast<std::uint64_t>(parse_integer(v)); });
+  add_flag(command, "--draft", "MODEL", "A small model that guesses ahead, instead of text lookup",
+           [&](Text v) { flags.draft = v; });
+  command.add_flag("--no-speculation", flags.no_speculation, "Never guess ahead");
   command.add_flag("--ignore-eos", flags.ignore_eos, "Go on past the end of the text");
   command.add_flag("--json", flags.json, "Print a JSON line for each token, and a closing one");
 }

@@ -42,6 +42,8 @@ struct GenerateFlags {
   std::optional<std::string> prompt;
   std::optional<std::vector<TokenId>> prompt_ids;
   GenerationOptions generation;
+  std::optional<std::string> draft;
+  bool no_speculation = false;
   bool ignore_eos = false;
   bool json = false;
 };

@@ -2,6 +2,7 @@
 
 #include "apps/commands.hpp"
 #include "apps/routes.hpp"
+#include "client/draft_model.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
@@ -23,6 +24,7 @@ std::optional<Tokenizer> tokenizer_for(const GenerateFlags& flags, Repository& r
 }
 
 void print_closing_line(const Generation& result, const std::string& text) {
+  const DraftCounts& drafts = result.speculation;
   print_json({{"done", true},
               {"ids", result.ids},
               {"text", text},
@@ -31,6 +33,11 @@ void print_closing_line(const Generation& result, const std::string& text) {
               {"exact", result.exact},
               {"first_token_s", to_seconds(result.first_token)},
               {"tokens_per_s", result.tokens_per_second},
+              {"speculation",
+               {{"drafted", drafts.drafted},
+                {"accepted", drafts.accepted},
+                {"rejected", drafts.rejected},
+                {"most_steps_in_flight", drafts.most_steps_in_flight}}},
               {"route", route_as_json(result.route)}});
 }
 
@@ -38,6 +45,10 @@ void log_summary(const Generation& result) {
   log::info("route: {}", route_as_text(result.route));
   log::info("{} tokens: the first after {:.2f} s, then {:.1f} tokens/s", result.ids.size(),
             to_seconds(result.first_token), result.tokens_per_second);
+  if (const DraftCounts& drafts = result.speculation; drafts.drafted > 0) {
+    log::info("speculation: {} of {} drafted tokens were accepted", drafts.accepted,
+              drafts.drafted);
+  }
   if (result.recoveries > 0) {
     log::info("recoveries: {}, {}", result.recoveries,
               result.exact ? "all exact" : "through nodes with other arithmetic");
@@ -50,6 +61,7 @@ void run_generate(const GenerateFlags& flags) {
   if (flags.prompt.has_value() == flags.prompt_ids.has_value()) {
     refuse("give either --prompt or --prompt-ids");
   }
+  if (flags.draft && flags.no_speculation) refuse("give --draft or --no-speculation, not both");
   flags.generation.check();
   LanguageModel model = flags.model.open();
   const std::optional<Tokenizer> tokenizer = tokenizer_for(flags, model.repository());
@@ -57,6 +69,11 @@ void run_generate(const GenerateFlags& flags) {
   if (flags.prompt && tokenizer) prompt = tokenizer->encode(*flags.prompt);
   GenerationOptions options = flags.generation;
   if (!flags.ignore_eos) options.end_tokens = model.end_tokens(tokenizer);
+  if (flags.no_speculation) options.drafter = nullptr;
+  if (flags.draft) {
+    options.drafter =
+        std::make_shared<DraftModel>(*flags.draft, model, flags.model.options.compute);
+  }
 
   std::optional<TextStream> stream;
   if (tokenizer) stream.emplace(*tokenizer, prompt);

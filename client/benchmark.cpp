@@ -33,7 +33,8 @@ std::vector<TokenId> random_prompt(int length, int vocab_size) {
 Timeline run_session(LanguageModel& model, InferenceSession& session, const Workload& workload,
                      std::latch& prompts) {
   const auto token_after = [&](std::span<const TokenId> ids) {
-    return likeliest(model.predict(session, ids).floats());
+    model.send(session, ids);
+    return likeliest(model.receive_logits(session, 1).floats());
   };
   TokenId token = 0;
   try {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/base/contains.hpp"
+
 namespace floret {
 namespace {
 
@@ -33,21 +35,24 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
 
   Generation result;
   const Time start = Clock::now();
-  Tensor logits = model.predict(session, prompt);
+  Drafter* drafter = model.ignores_chunking(session) ? options.drafter.get() : nullptr;
+  Continuation text(model, session, prompt, drafter, prompt_tokens + steps);
   for (int step = 0;; ++step) {
-    const TokenId id = result.ids.emplace_back(sampler.draw(logits.floats()));
+    const std::span<const float> logits = text.logits();
+    const TokenId id = result.ids.emplace_back(sampler.draw(logits));
     const Duration elapsed = Clock::now() - start;
     if (step == 0) result.first_token = elapsed;
     if (step > 0) result.tokens_per_second = step / to_seconds(elapsed - result.first_token);
-    result.stopped = std::ranges::count(options.end_tokens, id) > 0;
+    result.stopped = contains(options.end_tokens, id);
     const bool is_last = result.stopped || step == steps;
-    on_token({id, logits.floats(), is_last});
+    on_token({id, logits, is_last});
     if (is_last) break;
-    logits = model.predict(session, {&id, 1});
+    text.append(id);
   }
   result.route = session.route();
   result.recoveries = session.recoveries();
   result.exact = session.is_exact();
+  result.speculation = text.counts();
   return result;
 }
 

@@ -2,8 +2,9 @@
 
 #include <functional>
 
-#include "client/language_model.hpp"
+#include "client/continuation.hpp"
 #include "client/sampler.hpp"
+#include "runtime/speculation/text_lookup.hpp"
 
 namespace floret {
 
@@ -12,6 +13,8 @@ struct GenerationOptions {
   Sampling sampling;
   /// Any of these ends the text, and is its last token.
   std::vector<TokenId> end_tokens;
+  /// For speculation, which changes no result. Null switches it off.
+  std::shared_ptr<Drafter> drafter = std::make_shared<TextLookup>();
 
   void check() const;
 };
@@ -32,6 +35,7 @@ struct Generation {
   std::vector<Leg> route;
   int recoveries = 0;
   bool exact = true;
+  DraftCounts speculation;
 };
 
 Generation generate(LanguageModel& model, std::span<const TokenId> prompt,

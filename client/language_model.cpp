@@ -105,9 +105,22 @@ Tensor LanguageModel::logits(const Tensor& hidden) {
   return ends_->logits([&] { return hidden; });
 }
 
-Tensor LanguageModel::predict(InferenceSession& session, std::span<const TokenId> ids) {
-  return ends_->logits(
-      [&] { return feed(session, ids).slice(std::ssize(ids) - 1, std::ssize(ids)); });
+void LanguageModel::send(InferenceSession& session, std::span<const TokenId> ids) {
+  const int count = static_cast<int>(ids.size());
+  session.send({&count, 1}, ends_->embed(ids, session.position()));
+}
+
+Tensor LanguageModel::receive_logits(InferenceSession& session, int tokens) {
+  return ends_->logits([&] {
+    const Tensor hidden = session.receive();
+    return hidden.slice(hidden.size(0) - tokens, hidden.size(0));
+  });
+}
+
+bool LanguageModel::ignores_chunking(const InferenceSession& session) const {
+  const auto repeats_itself = [](const Leg& leg) { return gives_same_bits(leg, leg); };
+  return options_.compute.kernels == Kernels::tuned &&
+         std::ranges::all_of(session.route(), repeats_itself);
 }
 
 }  // namespace floret

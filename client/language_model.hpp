@@ -48,8 +48,12 @@ public:
   Tensor feed(InferenceSession& session, std::span<const TokenId> ids);
   /// [tokens, vocabulary] for what `feed` returned.
   Tensor logits(const Tensor& hidden);
-  /// Feeds tokens, and returns the logits after the last. [1, vocabulary]
-  Tensor predict(InferenceSession& session, std::span<const TokenId> ids);
+  /// As `feed`, but it does not wait, so that several steps can be on their way.
+  void send(InferenceSession& session, std::span<const TokenId> ids);
+  /// The logits after the last `tokens` tokens of the oldest such step. [tokens, vocabulary]
+  Tensor receive_logits(InferenceSession& session, int tokens);
+  /// Whether the session's logits are the same, bit for bit, however its tokens are grouped.
+  bool ignores_chunking(const InferenceSession& session) const;
 
 private:
   const std::shared_ptr<Swarm>& swarm();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 
+#include "runtime/base/contains.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/discovery/contact.hpp"
 #include "runtime/discovery/directory.hpp"
@@ -21,11 +22,6 @@ constexpr std::size_t max_witnesses = 3;
 constexpr Duration time_to_be_seen = 750ms;
 constexpr Duration reply_timeout = 5s;
 constexpr Duration between_reachability_checks = 5min;
-
-template <class Range, class Value>
-bool contains(const Range& range, const Value& value) {
-  return std::ranges::find(range, value) != range.end();
-}
 
 std::vector<Address> addresses_of(std::span<const NodeRecord> nodes) {
   std::vector<Address> addresses;

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/cache/cache_ledger.hpp"
-#include "runtime/remote/pipeline.hpp"
 #include "runtime/serving/checks.hpp"
+#include "runtime/serving/step_order.hpp"
 
 namespace floret {
 namespace {
@@ -33,7 +33,7 @@ void InferenceSession::persevere(Attempt attempt) {
       return;
     } catch (const NodeError& error) {
       for (Stage& stage : stages_) {
-        if (stage.session && stage.session->node() == error.node()) stage.session.reset();
+        if (stage.session && stage.session->node() == error.node()) vacate(stage);
       }
       recovery.survive(error);
     }
@@ -63,56 +63,91 @@ Tensor InferenceSession::step(const Tensor& hidden) {
 }
 
 Tensor InferenceSession::step(std::span<const int> counts, const Tensor& hidden) {
+  check_nothing_sent("step");
+  send(counts, hidden);
+  return receive();
+}
+
+void InferenceSession::send(std::span<const int> counts, const Tensor& hidden) {
   if (counts.size() != lengths_.size()) {
     refuse("the session has {} rows, not {}", lengths_.size(), counts.size());
   }
+  if (sent_.size() == max_steps_ahead) refuse("{} steps are on their way already", sent_.size());
   // The log keeps this, and the caller may reuse its own.
   RaggedInput input{.hidden = hidden.clone()};
+  std::vector<int> lengths = sent_.empty() ? lengths_ : sent_.back().lengths_after;
   for (int row = 0; row < options_.rows; ++row) {
-    if (counts[row] != 0) input.rows.push_back({row, lengths_[row], counts[row]});
+    if (counts[row] != 0) input.rows.push_back({row, lengths[row], counts[row]});
   }
-  check_hidden(hidden, check_rows(input.rows, lengths_, model_), model_);
+  check_hidden(hidden, check_rows(input.rows, lengths, model_), model_);
   if (!is_finite(hidden)) refuse("the input is not finite");
-  if (input.empty()) return input.hidden;
 
+  for (const StepRow& row : input.rows) lengths[row.row] += row.count;
   // A node that takes over must have room for all that the rows have grown to.
-  for (const StepRow& row : input.rows) {
-    options_.reserve = std::max(options_.reserve, row.position + row.count);
-  }
+  options_.reserve = std::max(options_.reserve, std::ranges::max(lengths));
   leave_departing_nodes();
-  std::vector<Tensor> outputs;
+  if (!pipeline_ && std::ranges::none_of(stages_, &Stage::is_hole)) start_pipeline();
+  if (pipeline_) pipeline_->push(input);
+  sent_.push_back({std::move(input), std::move(lengths)});
+}
+
+Tensor InferenceSession::receive() {
+  if (sent_.empty()) refuse("there is no step to receive");
   try {
-    persevere([&](Recovery& recovery) { push_through(input, outputs, recovery); });
+    if (!sent_.front().rest.empty()) persevere([&](Recovery& effort) { finish_oldest(effort); });
   } catch (const Error&) {
-    // Some nodes may have reordered their rows and others not, so all must start afresh.
-    for (Stage& stage : stages_) {
-      if (!pending_reorder_.empty()) stage.session.reset();
-    }
+    forget_sent();
     throw;
   }
-  for (int row = 0; row < options_.rows; ++row) lengths_[row] += counts[row];
-  return Tensor::concatenate(outputs);
+  Sent done = std::move(sent_.front());
+  sent_.pop_front();
+  if (sent_.empty()) pipeline_.reset();
+  lengths_ = std::move(done.lengths_after);
+  return done.outputs.empty() ? done.rest.hidden : Tensor::concatenate(done.outputs);
+}
+
+void InferenceSession::check_nothing_sent(std::string_view action) const {
+  if (!sent_.empty()) refuse("cannot {} until the steps that were sent are received", action);
 }
 
 // Positions are absolute, so a node that had already run a chunk just runs it again.
-void InferenceSession::push_through(RaggedInput& input, std::vector<Tensor>& outputs,
-                                    Recovery& recovery) {
-  const auto commit = [&](const std::vector<StepRow>& rows, std::span<const Tensor> boundaries) {
+void InferenceSession::start_pipeline() {
+  const Step first{.owner = swarm_->id(),
+                   .epoch = ++epoch_,
+                   .reorder = pending_reorder_,
+                   .reorder_number = reorders_};
+  pipeline_ = std::make_unique<Pipeline>(chain_of(stages_), *inbox_, first, options_.chunk_tokens,
+                                         swarm_->options().request_timeout);
+  for (const Sent& step : sent_) pipeline_->push(step.rest);
+}
+
+void InferenceSession::finish_oldest(Recovery& recovery) {
+  if (!pipeline_) start_pipeline();
+  for (Sent& oldest = sent_.front(); !oldest.rest.empty(); recovery.note_progress()) {
+    const auto [rows, boundaries] = pipeline_->pop();
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       if (!pending_reorder_.empty()) stages_[i].log.reorder(pending_reorder_);
       stages_[i].log.record({rows, boundaries[i]});
     }
     pending_reorder_.clear();
-    outputs.push_back(boundaries.back());
-    input.take(static_cast<int>(boundaries.back().size(0)));
-    recovery.note_progress();
-  };
-  const Step first{.owner = swarm_->id(),
-                   .epoch = ++epoch_,
-                   .reorder = pending_reorder_,
-                   .reorder_number = reorders_};
-  Pipeline(chain_of(stages_), *inbox_, first, swarm_->options().request_timeout)
-      .run(input, options_.chunk_tokens, commit);
+    oldest.outputs.push_back(boundaries.back());
+    oldest.rest.take(static_cast<int>(boundaries.back().size(0)));
+  }
+}
+
+// The nodes need not be told: the next step's epoch ends these.
+void InferenceSession::forget_sent() {
+  // Some nodes may have reordered their rows and others not, so all must start afresh.
+  if (!sent_.empty() && !pending_reorder_.empty()) {
+    for (Stage& stage : stages_) vacate(stage);
+  }
+  sent_.clear();
+  pipeline_.reset();
+}
+
+void InferenceSession::vacate(Stage& stage) {
+  pipeline_.reset();
+  stage.session.reset();
 }
 
 void InferenceSession::rewind(int position) {
@@ -120,6 +155,7 @@ void InferenceSession::rewind(int position) {
     refuse("cannot rewind to position {}: a row holds {} tokens", position,
            std::ranges::min(lengths_));
   }
+  forget_sent();
   std::ranges::fill(lengths_, position);
 }
 
@@ -127,15 +163,21 @@ void InferenceSession::rewind(int row, int position) {
   if (row < 0 || row >= options_.rows || position < 0 || position > lengths_[row]) {
     refuse("cannot rewind row {} to position {}", row, position);
   }
+  forget_sent();
   lengths_[row] = position;
 }
 
 void InferenceSession::reorder(std::span<const int> sources) {
+  check_nothing_sent("reorder");
   check_reorder(sources, lengths_.size());
   lengths_ = permuted(lengths_, sources);
   pending_reorder_ = pending_reorder_.empty() ? std::vector(sources.begin(), sources.end())
                                               : permuted(pending_reorder_, sources);
   ++reorders_;
+}
+
+int InferenceSession::position(int row) const {
+  return (sent_.empty() ? lengths_ : sent_.back().lengths_after).at(row);
 }
 
 std::vector<Leg> InferenceSession::route() const {
@@ -144,6 +186,17 @@ std::vector<Leg> InferenceSession::route() const {
     if (stage.session) legs.push_back(stage.session->leg());
   }
   return legs;
+}
+
+// The way from one node to the next is taken to be as long as the client's own to that one.
+Duration InferenceSession::travel_time() const {
+  Duration total{};
+  Duration one_way{};
+  for (const Stage& stage : stages_) {
+    if (stage.session) one_way = swarm_->round_trip(stage.session->node()).value_or(0s) / 2;
+    total += one_way;
+  }
+  return total + one_way;
 }
 
 // A departing node keeps working meanwhile, so it is left only once others can take over.
@@ -159,12 +212,12 @@ void InferenceSession::leave_departing_nodes() {
     const auto route = fastest_route(others, request_for(stage.blocks));
     if (!route || route->is_makeshift) continue;
     swarm_->doubt(stage.session->node());
-    stage.session.reset();
+    vacate(stage);
   }
 }
 
 void InferenceSession::fill_holes(Recovery& recovery) {
-  const auto is_hole = [](const Stage& stage) { return !stage.session; };
+  const auto is_hole = std::mem_fn(&Stage::is_hole);
   for (auto hole = std::ranges::find_if(stages_, is_hole); hole != stages_.end();
        hole = std::ranges::find_if(stages_, is_hole)) {
     const auto after = std::find_if_not(hole, stages_.end(), is_hole);
@@ -203,12 +256,13 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
 }
 
 void InferenceSession::replay(const ReplayLog& log, std::span<Stage> stages) {
-  const auto commit = [&](const std::vector<StepRow>& rows, std::span<const Tensor> boundaries) {
+  Pipeline pipeline(chain_of(stages), *inbox_, {.owner = swarm_->id(), .epoch = ++epoch_},
+                    options_.chunk_tokens, swarm_->options().request_timeout);
+  pipeline.push(log.history());
+  while (!pipeline.empty()) {
+    const auto [rows, boundaries] = pipeline.pop();
     for (std::size_t i = 1; i < stages.size(); ++i) stages[i].log.record({rows, boundaries[i]});
-  };
-  Pipeline(chain_of(stages), *inbox_, {.owner = swarm_->id(), .epoch = ++epoch_},
-           swarm_->options().request_timeout)
-      .run(log.history(), options_.chunk_tokens, commit);
+  }
 }
 
 void InferenceSession::note_arithmetic(const Route& route) {

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <vector>
 
-#include "runtime/remote/node_session.hpp"
+#include "runtime/remote/pipeline.hpp"
 #include "runtime/remote/recovery.hpp"
 #include "runtime/remote/replay_log.hpp"
 
@@ -14,7 +15,7 @@ struct SessionOptions {
   int rows = 1;
   /// Positions for each row that the nodes promise room for. Rows may grow past them.
   int reserve = 1;
-  /// Longer inputs go in chunks of this many tokens, or of fewer if a node asks for that.
+  /// Inputs go in chunks of at most this many tokens, which overlap across the nodes.
   int chunk_tokens = 256;
 };
 
@@ -30,14 +31,22 @@ public:
   Tensor step(const Tensor& hidden);
   /// Row i takes counts[i] tokens, which may be none. [tokens, hidden] in and out.
   Tensor step(std::span<const int> counts, const Tensor& hidden);
-  /// Forgets every row's tokens from `position` on.
+  /// The first half of `step`, so that up to 16 steps can be on their way at once.
+  void send(std::span<const int> counts, const Tensor& hidden);
+  /// The output of the oldest of them. If this throws, all of them are forgotten.
+  Tensor receive();
+
+  /// Forgets the steps on their way, and every row's tokens from `position` on.
   void rewind(int position);
   void rewind(int row, int position);
   /// Row i becomes a copy of row sources[i], as in a beam search.
   void reorder(std::span<const int> sources);
 
-  int position(int row = 0) const { return lengths_.at(row); }
+  /// Where the row's next token goes, behind the steps on their way.
+  int position(int row = 0) const;
   std::vector<Leg> route() const;
+  /// About how long a step spends on the wire.
+  Duration travel_time() const;
   /// How often blocks had to be moved to other nodes.
   int recoveries() const { return recoveries_; }
   /// False once a recovery has had to use other arithmetic.
@@ -49,11 +58,24 @@ private:
     BlockRange blocks;
     ReplayLog log;
     std::unique_ptr<NodeSession> session;
+
+    bool is_hole() const { return !session; }
+  };
+
+  /// A step that has been sent and not received.
+  struct Sent {
+    RaggedInput rest;  // What has yet to pass the whole route.
+    std::vector<int> lengths_after;
+    std::vector<Tensor> outputs;
   };
 
   template <class Attempt>
   void persevere(Attempt attempt);
-  void push_through(RaggedInput& input, std::vector<Tensor>& outputs, Recovery& recovery);
+  void check_nothing_sent(std::string_view action) const;
+  void start_pipeline();
+  void finish_oldest(Recovery& recovery);
+  void forget_sent();
+  void vacate(Stage& stage);
   void leave_departing_nodes();
   void fill_holes(Recovery& recovery);
   std::vector<Stage> replace(const Stage& hole, Recovery& recovery);
@@ -67,6 +89,9 @@ private:
   SessionOptions options_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   std::vector<Stage> stages_;
+
+  std::deque<Sent> sent_;
+  std::unique_ptr<Pipeline> pipeline_;  // Carries them, while every stage has a node.
 
   std::vector<int> lengths_;
   std::vector<int> pending_reorder_;  // It travels with the next step.

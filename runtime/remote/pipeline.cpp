@@ -10,24 +10,53 @@ namespace {
 
 // A hand-over can be lost with its connection. A needless copy costs little: the node drops it.
 constexpr Duration relay_after = std::chrono::seconds(1);
+// Enough for the drafts that one slow link can hold.
+constexpr std::size_t least_window = 4;
+// While the first chunk and the last one cross the chain, some of its nodes are idle.
+constexpr int chunks_for_each_hop = 16;
+// A shorter one would no longer hide the reading of the weights.
+constexpr int shortest_chunk = 2 * page_tokens;
 
 }  // namespace
 
-Pipeline::Pipeline(std::vector<NodeSession*> chain, Inbox& inbox, Step first, Duration hung_after)
-    : chain_(std::move(chain)), inbox_(inbox), next_(std::move(first)), hung_after_(hung_after) {}
-
-void Pipeline::run(RaggedInput input, int chunk_tokens, const Commit& commit) {
+Pipeline::Pipeline(std::vector<NodeSession*> chain, Inbox& inbox, Step first, int longest_chunk,
+                   Duration hung_after)
+    : chain_(std::move(chain)),
+      inbox_(inbox),
+      next_(std::move(first)),
+      longest_chunk_(longest_chunk),
+      hung_after_(hung_after) {
   for (const NodeSession* session : chain_) {
-    session->check_alive();
-    chunk_tokens = std::min(chunk_tokens, session->leg().node.max_batch_size);
+    longest_chunk_ = std::min(longest_chunk_, session->leg().node.max_batch_size);
   }
-  const std::size_t window = std::min<std::size_t>(chain_.size() + 1, max_steps_ahead);
-  while (!input.empty() || !flights_.empty()) {
-    while (!input.empty() && flights_.size() < window) launch(input.take(chunk_tokens));
-    await_news();
-    for (; !flights_.empty() && flights_.front().awaited() == chain_.size(); flights_.pop_front()) {
-      commit(flights_.front().step.rows, flights_.front().boundaries);
-    }
+}
+
+void Pipeline::push(RaggedInput input) {
+  const int chunk_tokens = chunk_tokens_for(input.hidden.size(0));
+  while (!input.empty()) unsent_.push_back(input.take(chunk_tokens));
+  fill_window();
+}
+
+Pipeline::Passed Pipeline::pop() {
+  for (const NodeSession* session : chain_) session->check_alive();
+  while (flights_.front().awaited() < chain_.size()) await_news();
+  Passed passed{std::move(flights_.front().step.rows), std::move(flights_.front().boundaries)};
+  flights_.pop_front();
+  fill_window();
+  return passed;
+}
+
+int Pipeline::chunk_tokens_for(std::int64_t tokens) const {
+  const auto hops = std::ssize(chain_) - 1;
+  if (hops == 0) return longest_chunk_;
+  const auto share = static_cast<int>(tokens / (hops * chunks_for_each_hop));
+  return std::min(longest_chunk_, std::max(pages_for(share) * page_tokens, shortest_chunk));
+}
+
+void Pipeline::fill_window() {
+  const auto window = std::clamp<std::size_t>(chain_.size() + 1, least_window, max_steps_ahead);
+  for (; !unsent_.empty() && flights_.size() < window; unsent_.pop_front()) {
+    launch(std::move(unsent_.front()));
   }
 }
 

@@ -1,25 +1,32 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 
 #include "runtime/remote/node_session.hpp"
 #include "runtime/remote/replay_log.hpp"
 
 namespace floret {
 
-/// One attempt to take some input through a chain of nodes, in chunks that overlap across them.
+/// One attempt to take inputs through a chain of nodes, in chunks that overlap across them.
 /// The nodes hand each chunk on by themselves; where one cannot, the client relays it.
 class Pipeline {
 public:
-  /// A chunk that has passed the whole chain: its input to each node, then the last one's output.
-  using Commit = std::function<void(const std::vector<StepRow>&, std::span<const Tensor>)>;
+  /// A chunk that has passed the whole chain.
+  struct Passed {
+    std::vector<StepRow> rows;
+    /// Its input to each node, then the last one's output.
+    std::vector<Tensor> boundaries;
+  };
 
   /// `first` gives every step its owner and epoch, and the first step its reorder.
-  Pipeline(std::vector<NodeSession*> chain, Inbox& inbox, Step first, Duration hung_after);
+  Pipeline(std::vector<NodeSession*> chain, Inbox& inbox, Step first, int longest_chunk,
+           Duration hung_after);
 
-  /// Commits chunks in order. Throws NodeError as soon as a node fails.
-  void run(RaggedInput input, int chunk_tokens, const Commit& commit);
+  /// It follows the inputs before it, and shares no chunk with them. This does not wait.
+  void push(RaggedInput input);
+  bool empty() const { return flights_.empty(); }
+  /// Waits for the oldest chunk. Throws NodeError as soon as a node fails.
+  Passed pop();
 
 private:
   struct Flight {
@@ -31,6 +38,8 @@ private:
     std::size_t awaited() const { return boundaries.size() - 1; }
   };
 
+  int chunk_tokens_for(std::int64_t tokens) const;
+  void fill_window();
   void launch(RaggedInput chunk);
   void send(Flight& flight);
   void accept(Message message);
@@ -40,8 +49,10 @@ private:
   std::vector<NodeSession*> chain_;
   Inbox& inbox_;
   Step next_;
+  int longest_chunk_;
   Duration hung_after_;
   Time progressed_ = Clock::now();
+  std::deque<RaggedInput> unsent_;
   std::deque<Flight> flights_;
 };
 

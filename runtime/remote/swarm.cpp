@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/contains.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/discovery/contact.hpp"
 #include "runtime/discovery/directory.hpp"
@@ -18,10 +19,6 @@ constexpr Duration least_grace = 50ms;
 // often, since it would lose the swarm if they all died before it had met another.
 Duration refresh_period(std::size_t known) {
   return std::clamp<Duration>(known * known * 250ms, 250ms, 5s);
-}
-
-bool lists(const std::vector<Address>& addresses, const Address& address) {
-  return std::ranges::find(addresses, address) != addresses.end();
 }
 
 }  // namespace
@@ -83,7 +80,7 @@ std::vector<Peer> Swarm::peers() const {
   std::vector<Peer> peers = table_.peers(Clock::now());
   lock.unlock();
   for (Peer& peer : peers) {
-    peer.round_trip = transport_.round_trip(peer.info.record.endpoint).value_or(100ms);
+    peer.round_trip = round_trip(peer.info.record.endpoint).value_or(100ms);
   }
   return peers;
 }
@@ -132,8 +129,8 @@ std::uint64_t Swarm::start_survey() {
       dht_,
       [this](const NodeRecord& record) {
         const Address& address = record.endpoint.address;
-        if (lists(options_.blocked, address)) return;
-        if (!options_.allowed.empty() && !lists(options_.allowed, address)) return;
+        if (contains(options_.blocked, address)) return;
+        if (!options_.allowed.empty() && !contains(options_.allowed, address)) return;
         if (change_table([&] { return table_.note_record(record, Clock::now()); })) {
           ask(record.endpoint);
         }

@@ -42,6 +42,9 @@ public:
   /// Starts a survey in the background, unless one has started within `age`.
   void refresh(Duration age);
   std::vector<NodeTable::Unreachable> unreachable() const;
+  std::optional<Duration> round_trip(const Endpoint& node) const {
+    return transport_.round_trip(node);
+  }
 
   /// Keeps the node out of routes until it has said again what it serves.
   void doubt(const Endpoint& node);

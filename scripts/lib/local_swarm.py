@@ -294,9 +294,12 @@ class LocalSwarm:
         return {node["address"] for node in nodes if node["cache_free"] < node["cache_size"]}
 
     def stream(self, model: str | Path, lockstep: bool = False, **options: object) -> Generation:
-        """In lockstep, the client waits for each token to be read: see `Generation.pause_after`."""
+        """In lockstep, the client waits for each token to be read: see `Generation.pause_after`.
+
+        Unless told otherwise it then does not speculate, which would let it compute further ahead.
+        """
         reader, writer = one_line_pipe() if lockstep else os.pipe()
-        flags = {"json": True, **options}
+        flags = {"json": True, "no_speculation": lockstep, **options}
         process = self._spawn(["generate", model], flags, stdout=writer, stderr=subprocess.PIPE)
         os.close(writer)
         process.stdout = os.fdopen(reader)

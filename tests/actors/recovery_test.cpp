@@ -152,6 +152,35 @@ TEST_CASE("a node that is lost around a rewind or a reorder changes no bit") {
   CHECK(exercise.session.is_exact());
 }
 
+TEST_CASE("steps on their way together survive a rewind and a lost node") {
+  TestSwarm swarm;
+  swarm.start("0:2");
+  TestNode& doomed = swarm.start("2:4");
+  const Tensor input = random_tensor({40, width}, 1);
+  const Tensor expected = swarm.blocks().forward(input.reshape({1, 40, width})).reshape({40, width});
+  InferenceSession session = swarm.blocks().open_session({.chunk_tokens = 3});
+  const auto send = [&](const Tensor& hidden) {
+    session.send(std::array{static_cast<int>(hidden.size(0))}, hidden);
+  };
+
+  send(input.slice(0, 10));
+  send(random_tensor({20, width}, 2));
+  CHECK(session.position() == 30);
+  check_fails(Fault::mistake, "received", [&] { session.reorder(std::array{0}); });
+  CHECK(same_bits(session.receive(), expected.slice(0, 10)));
+  session.rewind(8);
+  check_fails(Fault::mistake, "no step", [&] { session.receive(); });
+
+  for (int begin = 8; begin < 40; begin += 8) send(input.slice(begin, begin + 8));
+  CHECK(same_bits(session.receive(), expected.slice(8, 16)));
+  swarm.start("2:4");
+  doomed.stop();
+  for (int begin = 16; begin < 40; begin += 8) {
+    CHECK(same_bits(session.receive(), expected.slice(begin, begin + 8)));
+  }
+  CHECK(session.recoveries() == 1);
+}
+
 TEST_CASE("a node that hangs or answers with garbage is routed around, in every kind of pass") {
   const Tensor input = random_tensor({1, 20, width}, 1);
   const std::vector<std::function<Tensor(const RemoteBlocks&)>> passes{

@@ -42,6 +42,8 @@ def test_generate_prints_each_token_and_a_closing_line(swarm, tiny):
     assert [list(token) for token in answer.tokens] == [["id", "text", "logprob"]] * 6
     assert answer.summary.pop("first_token_s") > 0
     assert answer.summary.pop("tokens_per_s") > 0
+    counts = answer.summary.pop("speculation")
+    assert list(counts) == ["drafted", "accepted", "rejected", "most_steps_in_flight"]
     assert answer.summary == {
         "done": True,
         "ids": [token["id"] for token in answer.tokens],
