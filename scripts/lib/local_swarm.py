@@ -57,6 +57,11 @@ def split_evenly(blocks: int, parts: int) -> list[str]:
     return [f"{a}:{b}" for a, b in pairwise(blocks * i // parts for i in range(parts + 1))]
 
 
+def peak_resident_bytes(process: "subprocess.Popen[str]") -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 class Node:
     """One `floret serve`, with its stderr in a log file."""
 
@@ -269,11 +274,11 @@ class LocalSwarm:
         return [str(FLORET), *map(str, words), *to_flags({"join": self.peers(), **options})]
 
     def run(
-        self, *words: str | Path, stdin: str = "", **options: object
+        self, *words: str | Path, stdin: str = "", patience: float = PATIENCE, **options: object
     ) -> "subprocess.CompletedProcess[str]":
         pipe = subprocess.PIPE
         process = self._spawn(words, options, stdin=pipe, stdout=pipe, stderr=pipe)
-        output, errors = process.communicate(stdin, timeout=PATIENCE)
+        output, errors = process.communicate(stdin, timeout=patience)
         return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
     def status(self, **options: Any) -> Json:

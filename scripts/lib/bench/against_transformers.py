@@ -11,7 +11,7 @@ import torch
 from local_swarm import BUILD, LocalSwarm, Node, split_evenly
 from transformers import AutoModelForCausalLM
 
-from bench.models import prompt
+from bench.models import fresh_prompt
 
 PROMPT_TOKENS = 256
 NEW_TOKENS = 32
@@ -27,7 +27,7 @@ class Rates(NamedTuple):
 def time_transformers(model: Any) -> Rates:
     with torch.inference_mode():
         times = [time.perf_counter()]
-        ids, cache = torch.tensor([prompt(PROMPT_TOKENS)]), None
+        ids, cache = torch.tensor([fresh_prompt(PROMPT_TOKENS)]), None
         for _ in range(NEW_TOKENS):
             output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
             ids, cache = output.logits.argmax(-1), output.past_key_values
@@ -38,7 +38,7 @@ def time_transformers(model: Any) -> Rates:
 def time_floret(swarm: LocalSwarm, model: Path, threads: int) -> Rates:
     summary = swarm.generate(
         model,
-        prompt_ids=",".join(map(str, prompt(PROMPT_TOKENS))),
+        prompt_ids=",".join(map(str, fresh_prompt(PROMPT_TOKENS))),
         max_new_tokens=NEW_TOKENS,
         ignore_eos=True,
         threads=threads,
