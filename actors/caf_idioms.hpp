@@ -2,10 +2,13 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include <caf/actor_cast.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
+#include <caf/execution_unit.hpp>
+#include <caf/scheduler/abstract_coordinator.hpp>
 #include <caf/send.hpp>
 #include <caf/stateful_actor.hpp>
 #include <caf/type_id.hpp>
@@ -52,6 +55,35 @@ void tell_urgently_if(bool urgent, const Handle& actor, Arguments&&... arguments
   } else {
     caf::anon_send(actor, std::forward<Arguments>(arguments)...);
   }
+}
+
+/// Stands in for one of the scheduler's workers, for a single message to an actor that is idle.
+class LentThread final : public caf::execution_unit {
+public:
+  using execution_unit::execution_unit;
+
+  void exec_later(caf::resumable* actor) override {
+    if (!std::exchange(is_taken_, true) && actor->resume(this, 1) != caf::resumable::resume_later) {
+      caf::intrusive_ptr_release(actor);
+    } else {
+      system().scheduler().enqueue(actor);
+    }
+  }
+
+private:
+  bool is_taken_ = false;
+};
+
+/// An urgent message, which an idle actor handles on this thread before the call returns: waking
+/// another thread costs more than a decode step's handling. The caller must hold no lock.
+template <class Handle, class... Arguments>
+void tell_at_once(const Handle& actor, Arguments&&... arguments) {
+  using Message = caf::detail::type_list<std::decay_t<Arguments>...>;
+  static_assert(caf::response_type_unbox<caf::signatures_of_t<Handle>, Message>::valid);
+  if (!actor) return;
+  LentThread thread(&actor->home_system());
+  actor->eq_impl(caf::make_message_id(caf::message_priority::high), nullptr, &thread,
+                 std::forward<Arguments>(arguments)...);
 }
 
 template <class Handle, class... Arguments>

@@ -9,8 +9,9 @@ using namespace std::chrono_literals;
 constexpr Duration retire_after = 1min;
 // Longer than it takes a connection to fail.
 constexpr Duration dial_back_timeout = 4s;
-// A smaller reply is encoded sooner than it could be handed over.
-constexpr std::size_t large_reply_bytes = 64U << 10U;
+
+/// Such a tensor is encoded sooner than it could be handed to another thread.
+bool is_small(const Tensor& tensor) { return tensor.bytes().size() < (64U << 10U); }
 
 class Handler final : Host {
 public:
@@ -54,7 +55,11 @@ private:
     const bool urgent = task.is_decode();
     const PoolActor pool = pool_for(task);
     task.done = completion(ticket, urgent);
-    tell_urgently_if(urgent, pool, box(std::move(task)));
+    if (urgent) {
+      tell_at_once(pool, box(std::move(task)));
+    } else {
+      tell(pool, box(std::move(task)));
+    }
   }
 
   Lease reserve(Ticket ticket, CacheClaim claim, Time deadline) override {
@@ -66,7 +71,7 @@ private:
 
   void reply(ConnectionId connection, Message message) override {
     message.encoding = context_->config.compression;
-    if (message.tensors.empty() || message.tensors.front().bytes().size() < large_reply_bytes) {
+    if (message.tensors.empty() || is_small(message.tensors.front())) {
       context_->network->transport.reply(connection, Parcel(message));
       return;
     }
@@ -101,7 +106,13 @@ private:
 
   Completion completion(Ticket ticket, bool urgent) const {
     return Completion([handler = Handle(self_), ticket, urgent](Outcome outcome) {
-      tell_urgently_if(urgent, handler, msg::finished_v, ticket, box(std::move(outcome)));
+      // An output comes from the device, between two batches. An error may come from under a lock.
+      const auto* output = std::get_if<Tensor>(&outcome);
+      if (urgent && output && is_small(*output)) {
+        tell_at_once(handler, msg::finished_v, ticket, box(std::move(outcome)));
+      } else {
+        tell_urgently_if(urgent, handler, msg::finished_v, ticket, box(std::move(outcome)));
+      }
     });
   }
 

@@ -22,7 +22,11 @@ bool hand_to_handler(NodeContext& context, const Box<Pending>& request) {
     if (found == roster->handlers.end()) return false;
     handler = found->second;
   }
-  tell_urgently_if(request->is_urgent(), handler, request);
+  if (request->is_urgent()) {
+    tell_at_once(handler, request);
+  } else {
+    tell(handler, request);
+  }
   return true;
 }
 
@@ -51,6 +55,8 @@ public:
 
   ~Node() {
     context_->stopping.request_stop();
+    // Handlers run on the transport's thread too, which must not be the last to hold the context.
+    context_->network->transport.stop();
     // Handles keep actors alive, and actors keep the context alive.
     const Roster released = std::exchange(*context_->roster.lock(), {});
   }
