@@ -41,6 +41,7 @@ def time_floret(swarm: LocalSwarm, model: Path, threads: int) -> Rates:
         prompt_ids=",".join(map(str, fresh_prompt(PROMPT_TOKENS))),
         max_new_tokens=NEW_TOKENS,
         ignore_eos=True,
+        no_speculation=True,
         threads=threads,
     ).summary
     return Rates(PROMPT_TOKENS / summary["first_token_s"], summary["tokens_per_s"])

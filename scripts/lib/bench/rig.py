@@ -75,6 +75,7 @@ class Floret:
             prompt_ids=",".join(map(str, prompt)),
             max_new_tokens=new_tokens,
             ignore_eos=True,
+            no_speculation=True,
             threads=self.threads,
             lockstep=lockstep,
         )

@@ -85,7 +85,8 @@ class Trials:
         blocks = max(2, math.ceil(TRIAL_BYTES / model.block_bytes("int4")))
         file = self._files.get(model, entry.file_type, blocks)
         disturbance = Disturbance()
-        rates = self._known[key] = entry.peer.run(file, entry.settings, work, self._threads)
+        rates: Rates = entry.peer.run(file, entry.settings, work, self._threads)
+        self._known[key] = rates
         if not disturbance.share():
             self._keep(key, rates)
         print(f"  trial: {entry}, {work}: {rates}", file=sys.stderr)
