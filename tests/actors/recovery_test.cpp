@@ -157,7 +157,8 @@ TEST_CASE("steps on their way together survive a rewind and a lost node") {
   swarm.start("0:2");
   TestNode& doomed = swarm.start("2:4");
   const Tensor input = random_tensor({40, width}, 1);
-  const Tensor expected = swarm.blocks().forward(input.reshape({1, 40, width})).reshape({40, width});
+  const Tensor expected =
+      swarm.blocks().forward(input.reshape({1, 40, width})).reshape({40, width});
   InferenceSession session = swarm.blocks().open_session({.chunk_tokens = 3});
   const auto send = [&](const Tensor& hidden) {
     session.send(std::array{static_cast<int>(hidden.size(0))}, hidden);
