@@ -23,6 +23,12 @@ std::optional<Tokenizer> tokenizer_for(const GenerateFlags& flags, Repository& r
   }
 }
 
+std::shared_ptr<Drafter> drafter_for(const GenerateFlags& flags, const LanguageModel& model) {
+  if (flags.no_speculation) return nullptr;
+  if (!flags.draft) return flags.generation.drafter;
+  return std::make_shared<DraftModel>(*flags.draft, model, flags.model.options.compute);
+}
+
 void print_closing_line(const Generation& result, const std::string& text) {
   const DraftCounts& drafts = result.speculation;
   print_json({{"done", true},
@@ -69,11 +75,7 @@ void run_generate(const GenerateFlags& flags) {
   if (flags.prompt && tokenizer) prompt = tokenizer->encode(*flags.prompt);
   GenerationOptions options = flags.generation;
   if (!flags.ignore_eos) options.end_tokens = model.end_tokens(tokenizer);
-  if (flags.no_speculation) options.drafter = nullptr;
-  if (flags.draft) {
-    options.drafter =
-        std::make_shared<DraftModel>(*flags.draft, model, flags.model.options.compute);
-  }
+  options.drafter = drafter_for(flags, model);
 
   std::optional<TextStream> stream;
   if (tokenizer) stream.emplace(*tokenizer, prompt);

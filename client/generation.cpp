@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/base/contains.hpp"
+#include "runtime/base/log.hpp"
 
 namespace floret {
 namespace {
@@ -33,9 +34,14 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
   InferenceSession session =
       model.open_session({.reserve = prompt_tokens + std::min(steps, most_tokens_reserved_ahead)});
 
+  Drafter* drafter = options.drafter.get();
+  if (drafter && !model.ignores_chunking(session)) {
+    log::info("speculation is off: with the LibTorch kernels it would change the answer");
+    drafter = nullptr;
+  }
+
   Generation result;
   const Time start = Clock::now();
-  Drafter* drafter = model.ignores_chunking(session) ? options.drafter.get() : nullptr;
   Continuation text(model, session, prompt, drafter, prompt_tokens + steps);
   for (int step = 0;; ++step) {
     const std::span<const float> logits = text.logits();

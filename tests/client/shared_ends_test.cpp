@@ -62,13 +62,13 @@ TEST_CASE("hidden states that arrive together share a pass, and get the bits tha
 
 TEST_CASE("a session whose step is late or fails holds up no other") {
   SharedEnds ends = open_ends();
-  const Tensor hidden = ends.embed(std::array{5}, 0);
+  const auto punctual = [&] { return ends.embed(std::array{5}, 0); };
   const auto late_then_failing = [&]() -> Tensor {
-    for (int pass = 0; pass < 2; ++pass) CHECK(ends.logits([&] { return hidden; }).size(0) == 1);
+    for (int pass = 0; pass < 2; ++pass) CHECK(ends.logits(punctual).size(0) == 1);
     fail(Fault::gone, "no route");
   };
   check_fails(Fault::gone, "no route", [&] { ends.logits(late_then_failing); });
-  CHECK(ends.logits([&] { return hidden; }).size(0) == 1);
+  CHECK(ends.logits(punctual).size(0) == 1);
 }
 
 }  // namespace floret::test

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from local_swarm import BUILD
 
-from bench import against_peers, memory, models, recovery, splits, waits
+from bench import against_peers, memory, models, recovery, speculation, splits, waits
 from bench.disturbance import Disturbance
 from bench.figures import heading
 from bench.gguf_files import GgufFiles
@@ -28,7 +28,7 @@ ROWS: dict[str, tuple[Callable[[Rig, Subject], None], list[str]]] = {
     "prefix": (waits.prefix, SHAPES),
     "memory": (memory.memory, SHAPES),
 }
-OTHER_PARTS = ["trials", "transformers", "recovery", "routing"]
+OTHER_PARTS = ["trials", "transformers", "speculation", "recovery", "routing"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -113,6 +113,8 @@ def main() -> None:
             against_transformers.report(
                 subject.model.name, subject.model.folder, rig.threads, rounds
             )
+    if "speculation" in parts:
+        speculation.report(rig.threads, options.rounds or 3)
     if "recovery" in parts:
         recovery.report(models.smollm(), rig.threads, rounds)
     if "routing" in parts:
