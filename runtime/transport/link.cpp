@@ -132,9 +132,8 @@ void Link::check_connection(Time now) {
 
 bool Link::is_idle(Time now) const { return now - used_ > longest_disuse && !is_blocked(); }
 
-void Link::watch(std::vector<pollfd>& descriptors) {
-  descriptors.push_back({socket_.get(zmq::sockopt::fd), POLLIN});
-  descriptors.push_back({monitor_.get(zmq::sockopt::fd), POLLIN});
+Descriptors Link::descriptors() const {
+  return {socket_.get(zmq::sockopt::fd), monitor_.get(zmq::sockopt::fd)};
 }
 
 }  // namespace floret

@@ -4,8 +4,6 @@
 #include <string>
 #include <vector>
 
-#include <poll.h>
-
 #include "runtime/transport/sockets.hpp"
 
 namespace floret {
@@ -24,7 +22,7 @@ public:
   std::vector<Message> service(Time now);
   /// This process was not running, so the node's silence meant nothing.
   void excuse_silence(Time now) { heard_ = now; }
-  void watch(std::vector<pollfd>& descriptors);
+  Descriptors descriptors() const;
 
   /// The node has answered on this connection.
   bool is_up() const { return round_trip_ && !loss_; }

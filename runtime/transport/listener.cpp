@@ -129,9 +129,8 @@ bool Listener::is_blocked() const {
                              [](const auto& entry) { return !entry.second.outbox.empty(); });
 }
 
-void Listener::watch(std::vector<pollfd>& descriptors) {
-  descriptors.push_back({gate_.get(zmq::sockopt::fd), POLLIN});
-  descriptors.push_back({socket_.get(zmq::sockopt::fd), POLLIN});
+Descriptors Listener::descriptors() const {
+  return {gate_.get(zmq::sockopt::fd), socket_.get(zmq::sockopt::fd)};
 }
 
 }  // namespace floret

@@ -5,8 +5,6 @@
 #include <string>
 #include <vector>
 
-#include <poll.h>
-
 #include "runtime/transport/caller.hpp"
 #include "runtime/transport/sockets.hpp"
 
@@ -29,7 +27,7 @@ public:
   void reply(ConnectionId connection, Parcel parcel, Time now);
   /// Sends what is due, and returns at most `room` requests.
   std::vector<Request> service(std::size_t room, Time now);
-  void watch(std::vector<pollfd>& descriptors);
+  Descriptors descriptors() const;
 
   bool is_blocked() const;
   bool has_input() { return floret::has_input(socket_); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 
@@ -12,6 +13,9 @@ namespace floret {
 
 /// How long a connection may be quiet before it says that it is alive.
 constexpr Duration heartbeat_period = std::chrono::milliseconds(500);
+
+/// What to poll for one end: its socket, and the one that ZeroMQ reports or asks on.
+using Descriptors = std::array<int, 2>;
 
 /// Few packets wait inside ZeroMQ, where a small message could not pass them.
 zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type);

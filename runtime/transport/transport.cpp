@@ -1,10 +1,14 @@
 #include "runtime/transport/transport.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <mutex>
 #include <thread>
 
+#include <poll.h>
+
+#include "runtime/base/contains.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/net/wakeup.hpp"
 #include "runtime/transport/link.hpp"
@@ -17,6 +21,8 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t max_links = 1024;
 constexpr auto tick_period = 250ms;
+// While some sockets are busy, the quiet ones still get their heartbeats.
+constexpr auto sweep_period = 100ms;
 // A ROUTER cannot say when one particular peer can take more.
 constexpr auto blocked_retry = 1ms;
 constexpr Duration stall = 1500ms;
@@ -25,6 +31,17 @@ constexpr Duration stall = 1500ms;
 struct Admission {
   std::atomic<int> room = 0;
   Wakeup wakeup;
+};
+
+/// Which sockets to look at. Asking a quiet one costs several system calls.
+struct Stirring {
+  std::optional<std::vector<pollfd>> only;
+
+  bool includes(const Descriptors& descriptors) const {
+    return !only || std::ranges::any_of(*only, [&](const pollfd& signalled) {
+      return contains(descriptors, signalled.fd);
+    });
+  }
 };
 
 Permit take_permit(const std::shared_ptr<Admission>& admission) {
@@ -91,6 +108,10 @@ private:
       if (blocked) patience = std::min(patience, blocked_retry);
       if (unread) patience = 0ms;
     }
+
+    void watch(const Descriptors& more) {
+      for (const int descriptor : more) descriptors.push_back({descriptor, POLLIN});
+    }
   };
 
   Link* find_or_dial(const Endpoint& node) {
@@ -108,39 +129,52 @@ private:
 
   void run(const std::stop_token& stop) {
     const std::stop_callback wake(stop, [this] { admission_->wakeup.ring(); });
+    Stirring stirring;
     while (!stop.stop_requested()) {
       try {
-        Turn turn = look(Clock::now());
+        Turn turn = look(std::exchange(stirring, {}), Clock::now());
         deliver(turn);
-        ::poll(turn.descriptors.data(), turn.descriptors.size(),
-               static_cast<int>(turn.patience.count()));
-        if (turn.descriptors.front().revents != 0) admission_->wakeup.clear();
+        stirring = wait(turn);
       } catch (const std::exception& error) {
         log::warn("transport: {}", error.what());
       }
     }
   }
 
-  Turn look(Time now) {
+  Stirring wait(Turn& turn) {
+    const int ready = ::poll(turn.descriptors.data(), turn.descriptors.size(),
+                             static_cast<int>(turn.patience.count()));
+    const bool rung = turn.descriptors.front().revents != 0;
+    if (rung) admission_->wakeup.clear();
+    const bool has_chores = turn.patience < tick_period || Clock::now() - swept_ >= sweep_period;
+    if (ready <= 0 || rung || has_chores) return {};
+    std::erase_if(turn.descriptors, [](const pollfd& each) { return each.revents == 0; });
+    return {std::move(turn.descriptors)};
+  }
+
+  Turn look(const Stirring& stirring, Time now) {
     const std::lock_guard lock(mutex_);
     Turn turn{.losses = std::exchange(failed_dials_, {})};
     turn.descriptors.push_back({admission_->wakeup.descriptor(), POLLIN});
-    if (listener_) {
+    if (!stirring.only) swept_ = now;
+    if (listener_ && stirring.includes(listener_->descriptors())) {
       const auto room = static_cast<std::size_t>(admission_->room.load());
       turn.requests = listener_->service(room, now);
       turn.note(listener_->is_blocked(), listener_->has_input() && room > 0);
-      listener_->watch(turn.descriptors);
     }
+    if (listener_) turn.watch(listener_->descriptors());
     const bool stalled = now - std::exchange(looked_, now) > stall;
     std::erase_if(links_, [&](const auto& entry) {
       const auto& [node, link] = entry;
       if (stalled) link->excuse_silence(now);
-      for (Message& message : link->service(now))
-        turn.replies.emplace_back(node, std::move(message));
-      if (const auto& loss = link->loss()) turn.losses[node] = *loss;
-      if (link->loss() || link->is_idle(now)) return true;
-      turn.note(link->is_blocked(), link->has_input());
-      link->watch(turn.descriptors);
+      if (stirring.includes(link->descriptors())) {
+        for (Message& message : link->service(now))
+          turn.replies.emplace_back(node, std::move(message));
+        if (const auto& loss = link->loss()) turn.losses[node] = *loss;
+        if (link->loss() || link->is_idle(now)) return true;
+        turn.note(link->is_blocked(), link->has_input());
+      }
+      turn.watch(link->descriptors());
       return false;
     });
     return turn;
@@ -169,6 +203,7 @@ private:
   std::map<Endpoint, std::unique_ptr<Link>> links_;
   std::map<Endpoint, std::string> failed_dials_;
   Time looked_ = Clock::now();
+  Time swept_;
   Time ticked_;
   std::jthread thread_;
 };
