@@ -37,14 +37,13 @@ def test_a_flag_is_known_only_as_a_whole_word():
 
 
 def test_trials_keep_the_settings_that_gain():
-    gains = {"F16": 1.0, "BF16": 1.2, "repack": 1.3, "worse": 0.8, "noise": 1.01, "pages": 1.1}
+    gains = {"repack": 1.3, "worse": 0.8, "noise": 1.01, "good": 1.1, "better": 1.2}
 
     def rate(entry):
-        return math.prod(gains[name] for name in (entry.file_type, *entry.settings))
+        return math.prod(gains[name] for name in entry.settings)
 
-    starts = [Entry(PEER, "F16"), Entry(PEER, "BF16")]
-    best = climb(starts, ["repack", "worse", "noise", "pages"], rate)
-    assert best == Entry(PEER, "BF16", ("repack", "pages"))
+    choices = [["repack"], ["worse"], [], ["noise"], ["good", "better"]]
+    assert climb(Entry(PEER, "F16"), choices, rate).settings == ("repack", "better")
 
 
 def test_the_ratio_is_against_the_fastest_peer():

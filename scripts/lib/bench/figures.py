@@ -10,6 +10,9 @@ Phase = Literal["prefill", "decode"]
 # Tokens a second, over all sessions.
 Rates = Mapping[Phase, float]
 
+SHORT_PROMPT = 256
+LONG_PROMPT = 2048
+
 
 class Work(NamedTuple):
     """Each session reads a prompt of its own, and then decodes."""

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bench.figures import Phase, Rates, Work
+from bench.figures import Rates, Work
 
 
 class Setting(NamedTuple):
@@ -19,10 +19,9 @@ class Setting(NamedTuple):
     batched_bench: list[str]
     llama_bench: list[str]
     environment: dict[str, str] | None = None
-    matters: Callable[[Work, Phase], bool] = lambda work, phase: True
 
 
-# In the order in which they are tried. The cache stays at 16 bits, as Floret's is.
+# The cache stays at 16 bits, as Floret's is.
 SETTINGS = {
     "repack": Setting(["-rtr"], ["-rtr 1"]),
     "huge pages": Setting(
@@ -30,16 +29,14 @@ SETTINGS = {
         ["-lm none", "-mmp 0"],
         {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"},
     ),
-    "no flash attention": Setting(["-fa 0"], ["-fa 0"]),
     "merged QKV": Setting(["-mqkv"], ["-mqkv 1"]),
-    "ubatch 128": Setting(["-ub 128"], ["-ub 128"], matters=lambda _, phase: phase == "prefill"),
-    "ubatch 2048": Setting(
-        ["-ub 2048"],
-        ["-ub 2048"],
-        matters=lambda work, phase: phase == "prefill" and work.prompt_tokens > 512,
-    ),
-    "unified cache": Setting(["-kvu"], [], matters=lambda work, _: work.sessions > 1),
+    "no flash attention": Setting(["-fa 0"], ["-fa 0"]),
+    "ubatch 128": Setting(["-ub 128"], ["-ub 128"]),
+    "ubatch 2048": Setting(["-ub 2048"], ["-ub 2048"]),
+    "unified cache": Setting(["-kvu"], []),
 }
+# In a run of fewer bytes of weights times tokens, page faults would show: it is made twice.
+BRIEF_RUN = 1e11
 
 
 class PeerError(Exception):
@@ -63,7 +60,7 @@ class Peer:
 
     def flags_for(self, setting: str) -> list[str]:
         """Empty if this build lacks it."""
-        batched, single, *_ = SETTINGS[setting]
+        batched, single, _ = SETTINGS[setting]
         return first_known(batched if self.is_batched else single, usage(self.program))
 
     def run(self, file: Path, settings: Iterable[str], work: Work, threads: int) -> Rates:
@@ -80,7 +77,9 @@ class Peer:
         prompt, new, sessions = work
         if self.is_batched:
             context = sessions * (prompt + new)
-            table = output_of(f"-c {context} -npp {prompt} -ntg {new} -npl {sessions}")
+            is_brief = file.stat().st_size * sessions * prompt < BRIEF_RUN
+            prompts = f"{prompt},{prompt}" if is_brief else prompt
+            table = output_of(f"-c {context} -npp {prompts} -ntg {new} -npl {sessions}")
             return parse_batched_bench("".join(table), work)
         has_depth = first_known(["-d"], usage(self.program))
         decode = f"-n {new} -d {prompt}" if has_depth else f"-n 0 -gp {prompt},{new}"
@@ -109,7 +108,7 @@ def first_known(spellings: Iterable[str], usage: str) -> list[str]:
 
 
 def parse_batched_bench(output: str, work: Work) -> Rates:
-    """Its table's columns are PP, TG, B, N_KV, T_PP, S_PP, T_TG, S_TG, T and S."""
+    """The last run counts. The columns are PP, TG, B, N_KV, T_PP, S_PP, T_TG, S_TG, T and S."""
     for line in reversed(output.splitlines()):
         cells = line.replace("|", " ").split()
         if cells[:3] == list(map(str, work)):

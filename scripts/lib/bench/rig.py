@@ -10,12 +10,11 @@ from pathlib import Path
 
 from local_swarm import BUILD, Generation, LocalSwarm, SwarmError, split_evenly
 
-from bench.figures import Rates, Work
+from bench.figures import LONG_PROMPT, SHORT_PROMPT, Rates, Work
 from bench.gguf_files import GgufFiles
 from bench.models import Model
 from bench.trials import Trials
 
-LONG_PROMPT = 2048
 # A slow machine needs minutes for a long prompt on one thread.
 PATIENCE = 900.0
 
@@ -31,7 +30,7 @@ class Subject:
 
     @property
     def short(self) -> Work:
-        return Work(256, self.new_tokens)
+        return Work(SHORT_PROMPT, self.new_tokens)
 
     @property
     def long(self) -> Work:

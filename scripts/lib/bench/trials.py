@@ -3,21 +3,27 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.disturbance import Disturbance
-from bench.figures import Phase, Rates, Work
+from bench.figures import SHORT_PROMPT, Phase, Rates, Work
 from bench.gguf_files import FILE_TYPES, GgufFiles
 from bench.models import Model
-from bench.peer import SETTINGS, Peer
+from bench.peer import Peer
 
-# Enough blocks that even int4 weights outgrow most processors' caches.
+# Of int4 blocks. With the head, that is more than most processors' caches hold.
 TRIAL_BYTES = 20e6
 # A setting must gain this much to be taken, and a peer come this close to the best to be measured.
 LEAST_GAIN = 1.02
 CONTENDER_SHARE = 0.85
+DEFAULT_UBATCH = 512
+
+# Settings that exclude each other.
+Choice = list[str]
+# How the weights lie in memory, for which a short prompt is trial enough.
+WEIGHT_CHOICES = [["repack"], ["huge pages"], ["merged QKV"]]
 
 
 class Entry(NamedTuple):
@@ -31,16 +37,26 @@ class Entry(NamedTuple):
         return f"{self.peer.name} ({', '.join([self.file_type, *self.settings])})"
 
 
-def climb(
-    starts: Iterable[Entry], settings: Iterable[str], rate: Callable[[Entry], float]
-) -> Entry:
-    """From the fastest start, adds each setting in turn and keeps those that gain."""
-    best = max(starts, key=rate)
-    for setting in settings:
-        changed = best._replace(settings=(*best.settings, setting))
-        if rate(changed) > LEAST_GAIN * rate(best):
-            best = changed
+def climb(start: Entry, choices: Iterable[Choice], rate: Callable[[Entry], float]) -> Entry:
+    """Makes each choice in turn, and keeps its fastest alternative if that gains."""
+    best = start
+    for alternatives in choices:
+        changed = (best._replace(settings=(*best.settings, name)) for name in alternatives)
+        fastest = max(changed, key=rate, default=best)
+        if rate(fastest) > LEAST_GAIN * rate(best):
+            best = fastest
     return best
+
+
+def choices_for(work: Work, phase: Phase) -> Iterator[Choice]:
+    """Those that depend on the workload."""
+    yield ["no flash attention"]
+    if phase == "prefill":
+        yield (
+            ["ubatch 128", "ubatch 2048"] if work.prompt_tokens > DEFAULT_UBATCH else ["ubatch 128"]
+        )
+    if work.sessions > 1:
+        yield ["unified cache"]
 
 
 class Trials:
@@ -56,25 +72,24 @@ class Trials:
 
     def contenders(self, model: Model, weights: str, work: Work, phase: Phase) -> list[Entry]:
         """Each peer at its best, but for those that are clearly behind."""
+        able = (peer for peer in self._peers if peer.is_batched or work.sessions == 1)
+        entries = (self._best_entry(peer, model, weights, work, phase) for peer in able)
+        rates = {entry: self._rates(entry, model, work)[phase] for entry in entries}
+        return [entry for entry in rates if rates[entry] >= CONTENDER_SHARE * max(rates.values())]
 
-        def rate(entry: Entry) -> float:
-            return self._rates(entry, model, work)[phase]
+    def _best_entry(
+        self, peer: Peer, model: Model, weights: str, work: Work, phase: Phase
+    ) -> Entry:
+        def rate_at(load: Work) -> Callable[[Entry], float]:
+            return lambda entry: self._rates(entry, model, load)[phase]
 
-        entries = [
-            climb(
-                [Entry(peer, file_type) for file_type in FILE_TYPES[weights]],
-                [
-                    name
-                    for name in SETTINGS
-                    if peer.flags_for(name) and SETTINGS[name].matters(work, phase)
-                ],
-                rate,
-            )
-            for peer in self._peers
-            if peer.is_batched or work.sessions == 1
-        ]
-        best = max(map(rate, entries))
-        return [entry for entry in entries if rate(entry) >= CONTENDER_SHARE * best]
+        def known(choices: Iterable[Choice]) -> list[Choice]:
+            return [list(filter(peer.flags_for, alternatives)) for alternatives in choices]
+
+        briefly = rate_at(work._replace(prompt_tokens=min(work.prompt_tokens, SHORT_PROMPT)))
+        entry = max((Entry(peer, file_type) for file_type in FILE_TYPES[weights]), key=briefly)
+        entry = climb(entry, known(WEIGHT_CHOICES), briefly)
+        return climb(entry, known(choices_for(work, phase)), rate_at(work))
 
     def _rates(self, entry: Entry, model: Model, work: Work) -> Rates:
         program = entry.peer.program
@@ -89,7 +104,8 @@ class Trials:
         self._known[key] = rates
         if not disturbance.share():
             self._keep(key, rates)
-        print(f"  trial: {entry}, {work}: {rates}", file=sys.stderr)
+        figures = f"prefill {rates['prefill']:.0f}, decode {rates['decode']:.0f}"
+        print(f"  trial on {blocks} blocks: {entry}, {work}: {figures}", file=sys.stderr)
         return rates
 
     def _keep(self, key: str, rates: Rates) -> None:

@@ -6,9 +6,9 @@ from statistics import median
 
 from local_swarm import SwarmError
 
-from bench.figures import Target, heading, judge
+from bench.figures import LONG_PROMPT, SHORT_PROMPT, Target, heading, judge
 from bench.models import fresh_prompt
-from bench.rig import LONG_PROMPT, Floret, Rig, Subject
+from bench.rig import Floret, Rig, Subject
 
 USUAL_GAPS = 64
 GAP_OVER_USUAL = Target(5.0, is_ceiling=True)
@@ -19,7 +19,7 @@ PREFIX_GAIN = Target(10.0)
 
 def gaps_around_a_long_prompt(floret: Floret) -> tuple[list[float], list[float]]:
     """One client's gaps between tokens: alone, and from another's start until its first token."""
-    prompt = fresh_prompt(256)
+    prompt = fresh_prompt(SHORT_PROMPT)
     decoder = floret.stream(prompt, floret.model.config["max_position_embeddings"] - len(prompt))
     arrivals = (time.perf_counter() for _ in decoder)
     before = [next(arrivals) for _ in range(USUAL_GAPS + 1)]
