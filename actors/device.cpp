@@ -9,7 +9,7 @@ public:
 
   DeviceShell(Handle::pointer self, Context context)
       : self_(self), context_(std::move(context)), device_(make_device(*context_)) {
-    publish_free_cache();
+    publish_cache();
   }
 
   Handle::behavior_type behavior() {
@@ -17,15 +17,15 @@ public:
         [this](msg::run) { run(); },
         [this](msg::open, const Box<CacheRequest>& request) {
           device_.open(std::move(*request), Clock::now());
-          publish_free_cache();
+          publish_cache();
         },
         [this](msg::close, CacheId id) {
           device_.close(id, Clock::now());
-          publish_free_cache();
+          publish_cache();
         },
         [this](msg::tick) {
           device_.tick(Clock::now());
-          publish_free_cache();
+          publish_cache();
         },
     };
   }
@@ -34,25 +34,37 @@ private:
   static Device make_device(NodeContext& context) {
     const NodeInfo info = context.status.info(Clock::now());
     return {*context.find(&Roster::model), info.cache_size / info.page_bytes,
-            std::bind_front(&NodeContext::weights, &context)};
+            context.config.prefix_cache, std::bind_front(&NodeContext::weights, &context)};
   }
 
   void run() {
-    auto batch = context_->staging.take(Clock::now());
+    const Time now = Clock::now();
+    auto [batch, again] = context_->staging.take(now);
+    // Every arrival asks, and one alarm that is soon enough does for all.
+    if (again && (alarm_ <= now || alarm_ > *again)) {
+      alarm_ = *again;
+      tell_later(alarm_ - now, Handle(self_), msg::run_v);
+    }
     if (!batch) return;
-    device_.run(std::move(*batch));
-    publish_free_cache();
+    const Device::Computed computed = device_.run(std::move(*batch));
+    context_->staging.finish(computed.tokens, computed.at);
+    publish_cache();
     // Through the mailbox, so that opening, closing and shutting down get their turn.
     tell(Handle(self_), msg::run_v);
   }
 
-  void publish_free_cache() {
-    context_->status.update([&](NodeInfo& info) { info.cache_free = device_.free_bytes(); });
+  void publish_cache() {
+    context_->status.update([&](NodeInfo& info) {
+      info.cache_free = device_.free_bytes();
+      info.cache_used = device_.used_bytes();
+      info.reused_tokens = device_.reused_tokens();
+    });
   }
 
   Handle::pointer self_;
   Context context_;
   Device device_;
+  Time alarm_;
 };
 
 }  // namespace

@@ -22,7 +22,7 @@ NodeContext::NodeContext(NodeConfig settings)
     : config(std::move(settings)),
       network(NodeNetwork::open(config)),
       status(first_info(config, *network)),
-      staging(config.prefetch_batches, ageing,
+      staging(config.prefetch_batches, ageing, Pacer(config.max_batch_size),
               [this] { tell(find(&Roster::device), msg::run_v); }) {}
 
 HostedBlock NodeContext::block(int index) {

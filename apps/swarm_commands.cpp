@@ -69,7 +69,9 @@ Json to_json(const ServedModel& model) {
                      {"device", record.arithmetic.device},
                      {"version", record.version},
                      {"cache_free", node.cache_free},
-                     {"cache_size", node.cache_size}});
+                     {"cache_size", node.cache_size},
+                     {"cache_used", node.cache_used},
+                     {"reused_tokens", node.reused_tokens}});
   }
   return {{"name", model.card.name},     {"revision", model.card.revision},
           {"digest", model.card.digest}, {"num_blocks", model.card.num_blocks},
@@ -83,10 +85,11 @@ void print_table(const ServedModel& model) {
                     gaps.empty() ? "all served" : "MISSING " + to_string(gaps)));
   for (const NodeInfo& node : model.nodes) {
     const NodeRecord& record = node.record;
-    print(fmt::format("  {:<22} {:>7}  {:<8} {:<5} {:<4} {:>6.0f} blocks/s  {} of cache free\n",
+    print(fmt::format("  {:<22} {:>7}  {:<8} {:<5} {:<4} {:>6.0f} blocks/s  {} of cache free, "
+ "{} tokens reused\n",
                       to_string(record.endpoint.address), to_string(record.blocks),
                       name_of(record.state), record.arithmetic.weights, record.arithmetic.device,
-                      record.blocks_per_second, format_size(node.cache_free)));
+                      record.blocks_per_second, format_size(node.cache_free), node.reused_tokens));
   }
 }
 

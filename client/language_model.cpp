@@ -91,7 +91,7 @@ InferenceSession LanguageModel::open_session(SessionOptions options) {
     const Model model(checkpoint_, options_.compute);
     ends_ = std::make_unique<SharedEnds>(model);
   }
-  return blocks().open_session(options);
+  return blocks().open_session(std::move(options));
 }
 
 Tensor LanguageModel::feed(InferenceSession& session, std::span<const TokenId> ids) {

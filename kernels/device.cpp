@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/cache/ragged_input.hpp"
 #include "runtime/scheduling/run_batch.hpp"
 
 namespace floret {
@@ -13,31 +14,53 @@ Tensor joined(std::span<const Task> tasks, Tensor Task::* part) {
   return Tensor::concatenate(parts);
 }
 
+void shorten(Task& prompt, int tokens) {
+  RaggedInput front = RaggedInput{prompt.rows, prompt.input}.take(tokens);
+  prompt.rows = std::move(front.rows);
+  prompt.input = std::move(front.hidden);
+}
+
 }  // namespace
 
-Device::Device(const Model& model, std::size_t cache_pages, FindWeights find_weights)
+Device::Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes, FindWeights find_weights)
     : engine_(model, cache_pages),
       page_bytes_(model.page_bytes()),
       ledger_(cache_pages),
       waiting_(ledger_, page_bytes_),
+      keeps_prefixes_(keeps_prefixes),
+      prefixes_(ledger_, page_bytes_, std::bind_front(&Engine::release_pages, &engine_)),
       find_weights_(std::move(find_weights)) {}
 
 void Device::close(CacheId id, Time now) {
   waiting_.leave(id);
+  prefixes_.close(id);
   engine_.release_pages(ledger_.close(id));
   waiting_.review(now);
 }
 
-void Device::run(Batch batch) {
+Device::Computed Device::run(Batch batch) {
+  Computed computed{.at = Clock::now()};
   run_batch(std::move(batch), std::bind_front(&Device::prepare, this),
-            std::bind_front(&Device::compute, this));
+            [&](std::span<const Task> tasks) {
+              Tensor output = compute(tasks);
+              computed = {computed.tokens + static_cast<int>(output.size(0)), Clock::now()};
+              return output;
+            });
+  return computed;
 }
 
-void Device::prepare(const Task& task) {
-  if (task.pass != Pass::step) return;
+std::optional<Tensor> Device::prepare(Task& task) {
+  if (task.pass != Pass::step) return std::nullopt;
+  if (task.is_prompt) {
+    const int tokens = keeps_prefixes_ ? prefixes_.tokens_to_compute(task, task.slice) : task.slice;
+    if (tokens == 0) return prefixes_.reuse(task);
+    shorten(task, tokens);
+  }
+  if (keeps_prefixes_) prefixes_.prepare(task);
   const auto changes = ledger_.prepare(task.cache, task.reorder, task.rows);
   engine_.release_pages(changes.released);
   for (const auto& [from, to] : changes.copies) engine_.copy_page(from, to);
+  return std::nullopt;
 }
 
 Tensor Device::compute(std::span<const Task> tasks) {
@@ -50,9 +73,21 @@ Tensor Device::compute(std::span<const Task> tasks) {
     for (const StepRow& row : task.rows) rows.push_back(ledger_.view(task.cache, row, task.blocks));
     lengths.insert(lengths.end(), task.lengths.begin(), task.lengths.end());
   }
-  if (pass == Pass::step) return engine_.step(weights, input, rows);
+  if (pass == Pass::step) {
+    Tensor output = engine_.step(weights, input, rows);
+    if (keeps_prefixes_) keep_prefixes(tasks, output);
+    return output;
+  }
   if (pass == Pass::forward) return engine_.forward(weights, input, lengths);
   return engine_.backward(*weights.front(), input, joined(tasks, &Task::output_gradient), lengths);
+}
+
+void Device::keep_prefixes(std::span<const Task> steps, const Tensor& output) {
+  std::int64_t offset = 0;
+  for (const Task& step : steps) {
+    prefixes_.record(step, output.slice(offset, offset + step.tokens()));
+    offset += step.tokens();
+  }
 }
 
 float measure_speed(const Model& model, const Device::Weights& blocks) {

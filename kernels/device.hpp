@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/engine.hpp"
+#include "runtime/cache/prefix_cache.hpp"
 #include "runtime/cache/waiting_room.hpp"
 #include "runtime/scheduling/task.hpp"
 
@@ -17,23 +18,33 @@ public:
   /// Throws if some of the blocks are not loaded.
   using FindWeights = std::function<Weights(BlockRange)>;
 
-  Device(const Model& model, std::size_t cache_pages, FindWeights find_weights);
+  struct Computed {
+    int tokens = 0;
+    Time at;  ///< Before any caller was told.
+  };
+
+  Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes, FindWeights find_weights);
 
   void open(CacheRequest request, Time now) { waiting_.enter(std::move(request), now); }
   void close(CacheId id, Time now);
   void tick(Time now) { waiting_.review(now); }
-  void run(Batch batch);
+  Computed run(Batch batch);
 
   std::uint64_t free_bytes() const { return ledger_.free_pages() * page_bytes_; }
+  std::uint64_t used_bytes() const { return prefixes_.bytes_in_use(); }
+  std::uint64_t reused_tokens() const { return prefixes_.reused_tokens(); }
 
 private:
-  void prepare(const Task& task);
+  std::optional<Tensor> prepare(Task& task);
   Tensor compute(std::span<const Task> tasks);
+  void keep_prefixes(std::span<const Task> steps, const Tensor& output);
 
   Engine engine_;
   std::size_t page_bytes_;
   CacheLedger ledger_;
   WaitingRoom waiting_;
+  bool keeps_prefixes_;
+  PrefixCache prefixes_;
   FindWeights find_weights_;
 };
 

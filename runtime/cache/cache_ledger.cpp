@@ -25,9 +25,7 @@ std::vector<PageId> CacheLedger::close(CacheId id) {
 
 CacheLedger::Changes CacheLedger::prepare(CacheId id, std::span<const int> reorder,
                                           std::span<const StepRow> step) {
-  const auto found = sessions_.find(id);
-  if (found == sessions_.end()) fail(Fault::gone, "the session's cache is gone");
-  Session& session = found->second;
+  Session& session = session_of(id);
   recharge(session, reorder, step);
   Changes changes;
   if (!reorder.empty()) reorder_rows(session, reorder, changes);
@@ -45,6 +43,40 @@ CachedRow CacheLedger::view(CacheId id, StepRow row, BlockRange blocks) const {
   const Session& session = sessions_.at(id);
   const auto first = session.rows.at(row.row).begin() + (blocks.begin - session.claim.blocks.begin);
   return {row.position, row.count, {first, first + blocks.size()}};
+}
+
+std::vector<PageId> CacheLedger::share(CacheId id, int row, int index) {
+  std::vector<PageId> pages;
+  for (const PageTable& table : session_of(id).rows.at(row)) {
+    ++holders_[pages.emplace_back(table.at(index))];
+  }
+  return pages;
+}
+
+std::vector<PageId> CacheLedger::unshare(std::span<const PageId> pages) {
+  std::vector<PageId> released;
+  for (const PageId page : pages) let_go(page, released);
+  return released;
+}
+
+std::vector<PageId> CacheLedger::adopt(CacheId id, int row, int index,
+                                       std::span<const PageId> pages) {
+  Session& session = session_of(id);
+  const StepRow filled{row, index * page_tokens, page_tokens};
+  recharge(session, {}, {&filled, 1});
+  std::vector<PageId> released;
+  Row& tables = session.rows.at(row);
+  truncate(tables, index, released);
+  for (std::size_t block = 0; block < pages.size(); ++block) {
+    ++holders_[tables.at(block).emplace_back(pages[block])];
+  }
+  return released;
+}
+
+CacheLedger::Session& CacheLedger::session_of(CacheId id) {
+  const auto found = sessions_.find(id);
+  if (found == sessions_.end()) fail(Fault::gone, "the session's cache is gone");
+  return found->second;
 }
 
 void CacheLedger::recharge(Session& session, std::span<const int> reorder,
@@ -86,11 +118,7 @@ void CacheLedger::make_writable(PageTable& table, StepRow row, Changes& changes)
 
 void CacheLedger::truncate(Row& row, std::size_t pages, std::vector<PageId>& released) {
   for (PageTable& table : row) {
-    for (; table.size() > pages; table.pop_back()) {
-      if (--holders_[table.back()] > 0) continue;
-      unused_.push_back(table.back());
-      released.push_back(table.back());
-    }
+    for (; table.size() > pages; table.pop_back()) let_go(table.back(), released);
   }
 }
 
@@ -103,6 +131,12 @@ PageId CacheLedger::take_page() {
   unused_.pop_back();
   holders_[page] = 1;
   return page;
+}
+
+void CacheLedger::let_go(PageId page, std::vector<PageId>& released) {
+  if (--holders_[page] > 0) return;
+  unused_.push_back(page);
+  released.push_back(page);
 }
 
 }  // namespace floret

@@ -52,6 +52,13 @@ public:
   Changes prepare(CacheId id, std::span<const int> reorder, std::span<const StepRow> step);
   CachedRow view(CacheId id, StepRow row, BlockRange blocks) const;
 
+  /// A row's `index`th page in each block, held for the caller too, so nobody writes to it again.
+  std::vector<PageId> share(CacheId id, int row, int index);
+  /// Ends that hold. Returns the pages that nobody holds any more, as does adopt().
+  std::vector<PageId> unshare(std::span<const PageId> pages);
+  /// Makes shared pages a row's `index`th and last. Fault::busy if it cannot grow that far.
+  std::vector<PageId> adopt(CacheId id, int row, int index, std::span<const PageId> pages);
+
 private:
   using Row = std::vector<PageTable>;  // One for each block.
 
@@ -61,11 +68,13 @@ private:
     std::vector<Row> rows;
   };
 
+  Session& session_of(CacheId id);
   void recharge(Session& session, std::span<const int> reorder, std::span<const StepRow> step);
   void reorder_rows(Session& session, std::span<const int> reorder, Changes& changes);
   void make_writable(PageTable& table, StepRow row, Changes& changes);
   void truncate(Row& row, std::size_t pages, std::vector<PageId>& released);
   PageId take_page();
+  void let_go(PageId page, std::vector<PageId>& released);
 
   std::size_t capacity_;
   std::size_t charged_ = 0;

@@ -29,6 +29,11 @@ Duration parse_period_or_zero(std::string_view text) {
   return parse_duration(text) == 0s ? 0s : parse_period(text, 10ms);
 }
 
+bool parse_switch(std::string_view text) {
+  if (text != "on" && text != "off") refuse("'{}' is neither on nor off", text);
+  return text == "on";
+}
+
 void add_peer(Config& config, Text peer) {
   if (Invitation::looks_like_one(peer)) {
     Invitation::parse(peer);
@@ -53,6 +58,8 @@ constexpr auto keys = std::to_array<ConfigKey>({
      [](Config& c, Text v) { c.max_memory = parse_size(v); }},
     {"kv_cache_size", "SIZE", "The KV cache's budget (default: 8192 tokens for each block)",
      [](Config& c, Text v) { c.kv_cache_size = parse_size(v); }},
+    {"prefix_cache", "on|off", "Keep pages for a client's prompts that begin alike (default: on)",
+     [](Config& c, Text v) { c.prefix_cache = parse_switch(v); }},
     {"device", "DEVICE", "Where to compute: cpu", check_device},
     {"weights", "TYPE", "native, f32, bf16 or f16 (default: native)",
      [](Config& c, Text v) { c.compute.weights = parse_weights(v); }},

@@ -30,6 +30,7 @@ struct NodeConfig {
   ComputeOptions compute{.threads = available_cores()};
   std::optional<std::uint64_t> max_memory;
   std::optional<std::uint64_t> kv_cache_size;
+  bool prefix_cache = true;
 
   std::optional<Address> listen;
   std::optional<Address> announce;

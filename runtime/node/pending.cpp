@@ -1,8 +1,7 @@
 #include "runtime/node/pending.hpp"
 
-#include <algorithm>
-
 #include "runtime/base/log.hpp"
+#include "runtime/scheduling/task.hpp"
 
 namespace floret {
 
@@ -23,7 +22,7 @@ const PeerId& Pending::concerns() const {
 bool Pending::is_urgent() const {
   const auto* step = message.as<Step>();
   if (step == nullptr) return message.as<Cancel>() != nullptr;
-  return std::ranges::all_of(step->rows, [](const StepRow& row) { return row.count == 1; });
+  return is_short(step->rows);
 }
 
 void Pending::turn_away(const Failure& cause) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/cache/cache_ledger.hpp"
+#include "runtime/cache/prefix_key.hpp"
 #include "runtime/serving/checks.hpp"
 #include "runtime/serving/step_order.hpp"
 
@@ -42,12 +43,12 @@ void InferenceSession::persevere(Attempt attempt) {
 
 InferenceSession::InferenceSession(std::shared_ptr<Swarm> swarm, ModelCard model, BlockRange blocks,
                                    SessionOptions options)
-    : swarm_(std::move(swarm)), model_(std::move(model)), options_(options) {
-  check_row_count(options.rows);
-  check_context(options.reserve, model_);
-  if (options.chunk_tokens < 1) refuse("a chunk cannot have {} tokens", options.chunk_tokens);
-  lengths_.resize(options.rows);
-  stages_.push_back({blocks, ReplayLog(options.rows)});
+    : swarm_(std::move(swarm)), model_(std::move(model)), options_(std::move(options)) {
+  check_row_count(options_.rows);
+  check_context(options_.reserve, model_);
+  if (options_.chunk_tokens < 1) refuse("a chunk cannot have {} tokens", options_.chunk_tokens);
+  lengths_.resize(options_.rows);
+  stages_.push_back({blocks, ReplayLog(options_.rows)});
   persevere([](Recovery&) {});
 }
 
@@ -237,7 +238,7 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
                   .rows = options_.rows,
                   .reserve = options_.reserve,
                   .wait = std::min(recovery.time_left(), longest_wait_for_cache),
-                  .salt = swarm_->salt()};
+                  .salt = extend_key(swarm_->salt(), options_.scope)};
   std::vector<Stage> stages;
   stages.reserve(route.legs.size());
   for (const Leg& leg : route.legs) {

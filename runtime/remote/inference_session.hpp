@@ -17,6 +17,8 @@ struct SessionOptions {
   int reserve = 1;
   /// Inputs go in chunks of at most this many tokens, which overlap across the nodes.
   int chunk_tokens = 256;
+  /// Nodes share cached prefixes only among one client's sessions of one scope, such as an API key.
+  std::string scope;
 };
 
 /// Rows of tokens whose keys and values are cached along a route. It keeps what went into each

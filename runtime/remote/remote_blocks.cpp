@@ -156,7 +156,7 @@ Tensor RemoteBlocks::backward(const Tensor& input, const Tensor& output_gradient
 }
 
 InferenceSession RemoteBlocks::open_session(SessionOptions options) const {
-  return {swarm_, model_, blocks_, options};
+  return {swarm_, model_, blocks_, std::move(options)};
 }
 
 std::string block_uid(std::string_view model_digest, int block) {

@@ -3,20 +3,9 @@
 #include <span>
 #include <vector>
 
-#include "runtime/base/tensor.hpp"
-#include "runtime/cache/pages.hpp"
+#include "runtime/cache/ragged_input.hpp"
 
 namespace floret {
-
-/// Some rows' new tokens: [tokens, hidden], one row's after another's.
-struct RaggedInput {
-  std::vector<StepRow> rows;
-  Tensor hidden;
-
-  bool empty() const { return rows.empty(); }
-  /// Removes the first tokens, at most so many, and returns them.
-  RaggedInput take(int tokens);
-};
 
 /// Everything that has gone into one range of blocks, from which its cache can be built again.
 class ReplayLog {

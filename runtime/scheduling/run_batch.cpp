@@ -15,14 +15,17 @@ Outcome attempt(std::span<const Task> tasks, const Compute& compute) {
 
 }  // namespace
 
-void run_batch(Batch batch, const std::function<void(const Task&)>& prepare,
+void run_batch(Batch batch, const std::function<std::optional<Tensor>(Task&)>& prepare,
                const Compute& compute) {
   Batch ready;
   for (Task& task : batch) {
     if (task.cancelled.stop_requested()) continue;
     try {
-      prepare(task);
-      ready.push_back(std::move(task));
+      if (auto output = prepare(task)) {
+        task.done(std::move(*output));
+      } else {
+        ready.push_back(std::move(task));
+      }
     } catch (const std::exception& error) {
       task.done(as_error(error));
     }

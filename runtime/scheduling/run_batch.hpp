@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "runtime/scheduling/task.hpp"
@@ -8,9 +9,10 @@
 namespace floret {
 
 /// Runs the tasks that are still wanted and gives each its part of the output.
-/// `prepare` sees each task once. `compute` returns [tokens, …] for the tasks that it is given; if
-/// it throws for several, it gets each again alone, so that only the one at fault fails.
-void run_batch(Batch batch, const std::function<void(const Task&)>& prepare,
+/// `prepare` sees each task once, and may shorten it, or return an output that needs no pass.
+/// `compute` returns [tokens, …] for the tasks that it is given; if it throws for several, it gets
+/// each again alone, so that only the one at fault fails.
+void run_batch(Batch batch, const std::function<std::optional<Tensor>(Task&)>& prepare,
                const std::function<Tensor(std::span<const Task>)>& compute);
 
 }  // namespace floret

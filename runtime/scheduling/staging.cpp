@@ -38,10 +38,10 @@ Staging::Totals Staging::Lane::totals() const {
   return totals;
 }
 
-Staging::Staging(std::size_t prefetch_batches, Duration ageing, std::function<void()> wake)
-    : prefetch_batches_(prefetch_batches), ageing_(ageing), wake_(std::move(wake)) {}
+Staging::Staging(std::size_t prefetch_batches, Duration ageing, Pacer pacer, std::function<void()> wake)
+    : prefetch_batches_(prefetch_batches), ageing_(ageing), pacer_(std::move(pacer)), wake_(std::move(wake)) {}
 
-std::optional<Batch> Staging::take(Time now) {
+Staging::Turn Staging::take(Time now) {
   const std::lock_guard lock(mutex_);
   if (const auto priority = std::exchange(running_, std::nullopt)) last_ran_[*priority] = now;
   Slot* first = nullptr;
@@ -54,14 +54,25 @@ std::optional<Batch> Staging::take(Time now) {
   }
   // If the most urgent work is still in its pool, waiting for the refill keeps the order strict.
   idle_ = first == nullptr || first->batches.empty();
-  if (idle_) return std::nullopt;
-  Batch batch = std::move(first->batches.front());
-  first->batches.pop_front();
+  if (idle_) return {};
+  Batch& staged = first->batches.front();
+  runs_steps_ = staged.front().pass == Pass::step;
+  if (const auto again = runs_steps_ ? pacer_.gather_until(staged, now) : std::nullopt) {
+    idle_ = true;
+    return {.again = again};
+  }
+  Batch batch = runs_steps_ ? pacer_.start(staged, now) : std::exchange(staged, Batch());
+  if (staged.empty()) first->batches.pop_front();
   running_ = batch.front().rank.priority;
   ++first->totals.batches;
-  for (const Task& task : batch) first->totals.tokens += task.tokens();
+  for (const Task& task : batch) first->totals.tokens += task.is_prompt ? task.slice : task.tokens();
   if (first->backlog) first->refill();
-  return batch;
+  return {std::move(batch)};
+}
+
+void Staging::finish(int tokens, Time now) {
+  const std::lock_guard lock(mutex_);
+  if (runs_steps_) pacer_.finish(tokens, now);
 }
 
 std::optional<Rank> Staging::urgency(const Slot& slot, Time now) const {

@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "runtime/scheduling/pacer.hpp"
 #include "runtime/scheduling/task_pool.hpp"
 
 namespace floret {
@@ -21,6 +22,12 @@ public:
     std::uint64_t batches = 0;
     std::uint64_t tokens = 0;
     std::size_t waiting = 0;
+  };
+
+  struct Turn {
+    std::optional<Batch> batch;
+    /// When to ask again, if steps are being gathered.
+    std::optional<Time> again;
   };
 
   /// One pool's part of the staging.
@@ -44,10 +51,12 @@ public:
 
   /// Work of a priority that has not had the device for `ageing` goes first, for one batch.
   /// `wake` is called when there may be work for a device that found none.
-  Staging(std::size_t prefetch_batches, Duration ageing, std::function<void()> wake);
+  Staging(std::size_t prefetch_batches, Duration ageing, Pacer pacer, std::function<void()> wake);
 
   /// Called when the last batch has finished.
-  std::optional<Batch> take(Time now);
+  Turn take(Time now);
+  /// The batch that was taken has computed so many tokens.
+  void finish(int tokens, Time now);
 
 private:
   struct Slot {
@@ -62,11 +71,13 @@ private:
 
   std::size_t prefetch_batches_;
   Duration ageing_;
+  Pacer pacer_;
   std::function<void()> wake_;
   mutable std::mutex mutex_;
   std::list<Slot> slots_;
   std::optional<int> running_;    // The priority of the batch that was taken last,
   std::map<int, Time> last_ran_;  // and when each priority last left the device.
+  bool runs_steps_ = false;
   bool idle_ = true;
 };
 

@@ -6,6 +6,7 @@
 
 #include "runtime/base/units.hpp"
 #include "runtime/cache/cache_ledger.hpp"
+#include "runtime/net/keys.hpp"
 #include "runtime/scheduling/completion.hpp"
 
 namespace floret {
@@ -23,7 +24,15 @@ struct Rank {
 
 enum class Pass { step, forward, backward };
 
-/// One caller's tokens through some blocks: what the device does without a pause.
+/// Whether a step counts as decoding: a token for each row, or a draft with the token before it.
+inline bool is_short(std::span<const StepRow> step) {
+  constexpr std::int64_t longest_draft = 16;
+  std::int64_t tokens = 0;
+  for (const StepRow& row : step) tokens += row.count;
+  return tokens <= std::ssize(step) + longest_draft;
+}
+
+/// One caller's tokens through some blocks. A prompt's outcome may be for its first tokens only.
 struct Task {
   Rank rank;
   Pass pass = Pass::step;
@@ -34,6 +43,10 @@ struct Task {
   CacheId cache = 0;
   std::vector<StepRow> rows;
   std::vector<int> reorder;
+  Key prefix_root{};       ///< Only sessions with the same one share pages.
+  int nodes_ahead = 0;     ///< On the step's route.
+  bool is_prompt = false;  ///< All or the rest of a step that is not short.
+  int slice = 0;           ///< How many of a prompt's tokens its pass may compute.
 
   // A forward or backward pass's rows.
   std::vector<int> lengths;
@@ -43,7 +56,9 @@ struct Task {
   Completion done;
 
   int tokens() const { return static_cast<int>(input.size(0)); }
-  bool is_decode() const { return pass == Pass::step && tokens() == std::ssize(rows); }
+  bool is_decode() const { return pass == Pass::step && !is_prompt; }
+  /// The room that it needs in a batch.
+  int least_tokens() const { return is_prompt ? 1 : tokens(); }
 };
 
 /// Tasks of one pass over the same blocks, most urgent first. Never empty.

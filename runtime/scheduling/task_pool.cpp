@@ -25,12 +25,14 @@ std::optional<Batch> TaskPool::form_batch(Time now) {
   std::erase_if(tasks_, [](const auto& entry) { return entry.second.cancelled.stop_requested(); });
   if (tasks_.empty()) return std::nullopt;
   std::vector<Place> chosen;
-  int tokens = 0;
+  std::int64_t tokens = 0;
+  int room = limits_.max_batch_size;
   bool full = false;
   for (const auto& [place, task] : tasks_) {
     if (!can_share_a_pass(task, tasks_.begin()->second)) continue;
-    full = tokens + task.tokens() > limits_.max_batch_size;
+    full = task.least_tokens() > room;
     if (full) break;
+    room -= task.least_tokens();
     tokens += task.tokens();
     chosen.push_back(place);
   }

@@ -22,6 +22,7 @@ public:
   /// A task that is too large, or that finds the pool full, is told so at once.
   void add(Task task);
   /// The most urgent task with those that can share its pass, unless it should wait for more.
+  /// Its prompts have yet to be cut to size.
   std::optional<Batch> form_batch(Time now);
   /// For a batch that has not run after all.
   void put_back(Batch batch);

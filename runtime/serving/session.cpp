@@ -1,5 +1,6 @@
 #include "runtime/serving/session.hpp"
 
+#include "runtime/cache/prefix_key.hpp"
 #include "runtime/serving/checks.hpp"
 
 namespace floret {
@@ -10,15 +11,21 @@ using namespace std::chrono_literals;
 constexpr Duration longest_wait_for_cache = 10min;
 // A client that is working takes the hint in its next reply. One that is not can replay later.
 constexpr Duration idle_while_leaving = 2s;
-// A prompt holds the device for about this many tokens times blocks, then lets decoding in.
-constexpr int slice_size = 256;
+
+/// Stands for whose inputs these are, and for all else that decides a step's outputs.
+Key prefix_root(const PeerId& owner, const Open& open, const Arithmetic& arithmetic) {
+  return extend_key(extend_key(owner, std::as_bytes(std::span(open.salt))),
+               fmt::format("{} {} {} {} {} {}", open.model, to_string(open.blocks),
+                           arithmetic.weights, arithmetic.cache, arithmetic.device,
+                           arithmetic.kernels));
+}
 
 }  // namespace
 
-Session::Session(Host& host, ConnectionId connection, RequestId request, const Open& open, Time now)
+Session::Session(Host& host, const Caller& owner, RequestId request, const Open& open, Time now)
     : host_(host),
       id_(open.session),
-      connection_(connection),
+      connection_(owner.connection),
       opening_(request),
       blocks_(open.blocks),
       ticket_(host.new_ticket()),
@@ -27,6 +34,7 @@ Session::Session(Host& host, ConnectionId connection, RequestId request, const O
   const NodeInfo node = host.info();
   model_ = check_hosted(node, open.model, open.blocks);
   max_batch_size_ = node.max_batch_size;
+  prefix_root_ = prefix_root(owner.peer, open, node.record.arithmetic);
   check_row_count(open.rows);
   check_context(open.reserve, model_);
   lengths_.resize(open.rows);
@@ -80,38 +88,43 @@ void Session::start_next(Time now) {
   }
   check_rows(step.rows, lengths_, model_);
   for (const StepRow& row : step.rows) lengths_[row.row] = row.position + row.count;
-  Running& running = running_.emplace(std::move(next->step), blocks_.begin);
-  submit_slice(running, std::move(next->input), std::move(reorder), now);
+  RaggedInput input{step.rows, std::move(next->input)};
+  submit_rest(running_.emplace(std::move(next->step), std::move(input)), std::move(reorder), now);
 }
 
-void Session::submit_slice(Running& running, Tensor input, std::vector<int> reorder, Time now) {
-  Task task{.rank = {inference_priority, now},
-            .pass = Pass::step,
-            .blocks = {running.next_block, blocks_.end},
-            .input = std::move(input),
-            .cache = ticket_,
-            .rows = running.step.rows,
-            .reorder = std::move(reorder),
-            .cancelled = cancel_.get_token()};
-  if (!task.is_decode()) {
-    const int blocks = std::max(1, slice_size / task.tokens());
-    task.blocks.end = std::min(task.blocks.end, task.blocks.begin + blocks);
-  }
-  running.next_block = task.blocks.end;
-  host_.submit(ticket_, std::move(task));
+void Session::submit_rest(const Running& running, std::vector<int> reorder, Time now) {
+  host_.submit(ticket_, {.rank = {inference_priority, now},
+                         .pass = Pass::step,
+                         .blocks = blocks_,
+                         .input = running.rest.hidden,
+                         .cache = ticket_,
+                         .rows = running.rest.rows,
+                         .reorder = std::move(reorder),
+                         .prefix_root = prefix_root_,
+                         .nodes_ahead = static_cast<int>(running.step.onward.size()),
+                         .is_prompt = !is_short(running.step.rows),
+                         .cancelled = cancel_.get_token()});
 }
 
 void Session::resume(const Tensor& output, Time now) {
   used_ = now;
   if (const auto request = std::exchange(opening_, std::nullopt)) {
     host_.reply(connection_, {*request, Result{}});
-  } else if (running_ && running_->next_block < blocks_.end) {
-    submit_slice(*running_, output, {}, now);
   } else if (running_) {
-    deliver(std::move(running_->step), output);
-    running_.reset();
+    advance(*running_, output, now);
   }
   start_next(now);
+}
+
+void Session::advance(Running& running, const Tensor& output, Time now) {
+  running.outputs.push_back(output);
+  running.rest.take(static_cast<int>(output.size(0)));
+  if (!running.rest.empty()) {
+    submit_rest(running, {}, now);
+    return;
+  }
+  deliver(std::move(running.step), Tensor::concatenate(running.outputs));
+  running_.reset();
 }
 
 // The next node comes first: the owner's copy is only for its replay log.

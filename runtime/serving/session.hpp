@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/cache/ragged_input.hpp"
 #include "runtime/serving/host.hpp"
 #include "runtime/serving/step_order.hpp"
 
@@ -14,7 +15,7 @@ struct SessionTimeouts {
 class Session {
 public:
   /// Asks for room in the cache; `request` is answered once there is some.
-  Session(Host& host, ConnectionId connection, RequestId request, const Open& open, Time now);
+  Session(Host& host, const Caller& owner, RequestId request, const Open& open, Time now);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session() { cancel_.request_stop(); }
@@ -34,12 +35,14 @@ private:
   /// The step on the device, and how far it has come.
   struct Running {
     Step step;
-    int next_block = 0;
+    RaggedInput rest;
+    std::vector<Tensor> outputs;
   };
 
   void check_arrival(const Step& step, const std::vector<Tensor>& tensors) const;
   void start_next(Time now);
-  void submit_slice(Running& running, Tensor input, std::vector<int> reorder, Time now);
+  void submit_rest(const Running& running, std::vector<int> reorder, Time now);
+  void advance(Running& running, const Tensor& output, Time now);
   void deliver(Step step, const Tensor& output);
 
   Host& host_;
@@ -49,6 +52,7 @@ private:
   BlockRange blocks_;
   ModelCard model_;
   int max_batch_size_ = 0;
+  Key prefix_root_{};
   Ticket ticket_;
   Lease cache_;
   Lease blocks_in_use_;

@@ -44,7 +44,9 @@ NodeInfo read(const fb::NodeInfo* in) {
           .cache_size = in->cache_size(),
           .cache_free = in->cache_free(),
           .page_bytes = in->page_bytes(),
-          .sessions = in->sessions()};
+          .sessions = in->sessions(),
+          .cache_used = in->cache_used(),
+          .reused_tokens = in->reused_tokens()};
 }
 
 template <class Pass>

@@ -39,7 +39,8 @@ auto write(Builder& out, const NodeInfo& info) {
   const auto record = write_record(out, info.record);
   return fb::CreateNodeInfo(out, record, in_milliseconds(info.record_lasts),
                             write(out, info.hidden), info.max_batch_size, info.cache_size,
-                            info.cache_free, info.page_bytes, info.sessions);
+                            info.cache_free, info.page_bytes, info.sessions, info.cache_used,
+                            info.reused_tokens);
 }
 
 auto write(Builder& out, const Forward& pass) {

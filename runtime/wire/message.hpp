@@ -38,6 +38,8 @@ struct NodeInfo {
   std::uint64_t cache_free = 0;
   std::uint64_t page_bytes = 0;
   int sessions = 0;
+  std::uint64_t cache_used = 0;
+  std::uint64_t reused_tokens = 0;
 };
 
 struct Forward {

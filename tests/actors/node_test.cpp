@@ -69,6 +69,53 @@ TEST_CASE("info gives the model, the blocks, the schema, the cache and the versi
   wait_until([&] { return swarm.info(node).cache_free == info.cache_size; });
 }
 
+TEST_CASE("a prefix is reused within its scope alone, and a rewind into it does no harm") {
+  TestSwarm swarm;
+  swarm.prefix_cache = true;
+  const TestNode& node = swarm.start("0:4");
+  const Tensor prompt = random_tensor({1, 100, width}, 1);
+  const Tensor token = random_tensor({1, 1, width}, 2);
+  const Tensor expected = swarm.blocks().forward(prompt);
+  std::vector<Tensor> after_rewinds;
+  const auto reused_after = [&](const std::string& scope) {
+    InferenceSession session = swarm.blocks().open_session({.scope = scope});
+    CHECK(same_bits(session.step(prompt), expected));
+    session.rewind(40);
+    session.step(token);
+    // This reads what the prompt has left in the pages.
+    session.rewind(0);
+    session.step(prompt);
+    after_rewinds.push_back(session.step(token));
+    CHECK(same_bits(after_rewinds.back(), after_rewinds.front()));
+    return swarm.info(node).reused_tokens;
+  };
+  CHECK(reused_after("one key") == 96);
+  CHECK(reused_after("another key") == 2 * 96);
+  CHECK(reused_after("one key") == 4 * 96);
+  const std::vector parts{prompt.reshape({100, width}), token.reshape({1, width})};
+  const Tensor whole = swarm.blocks().forward(Tensor::concatenate(parts).reshape({1, 101, width}));
+  CHECK(same_bits(whole.reshape({101, width}).slice(100, 101), after_rewinds.back()));
+}
+
+TEST_CASE("a prompt that is sliced around another session's steps comes out the same") {
+  TestSwarm swarm;
+  swarm.start("0:2");
+  swarm.start("2:4");
+  const Tensor prompt = random_tensor({2, 200, width}, 1);
+  const Tensor text = random_tensor({200, width}, 2);
+  InferenceSession decoder = swarm.blocks().open_session();
+  InferenceSession prompter = swarm.blocks().open_session({.rows = 2});
+  std::vector<Tensor> decoded;
+  std::future<Tensor> prompted;
+  for (int token = 0; token < text.size(0); ++token) {
+    if (token == 5) prompted = std::async(std::launch::async, [&] { return prompter.step(prompt); });
+    decoded.push_back(decoder.step(std::array{1}, text.slice(token, token + 1)));
+  }
+  CHECK(same_bits(prompted.get(), swarm.blocks().forward(prompt)));
+  CHECK(same_bits(Tensor::concatenate(decoded),
+                  swarm.blocks().forward(text.reshape({1, 200, width}))));
+}
+
 TEST_CASE("an urgent step overtakes a backlog of training work, and cancelled work is not run") {
   TestSwarm swarm;
   const TestNode& node = swarm.start("0:4", R"("max_batch_size": 384)");

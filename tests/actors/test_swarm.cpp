@@ -56,9 +56,9 @@ TestNode& TestSwarm::start(const std::string& blocks, const std::string& setting
   }
   const std::string config = fmt::format(
       R"({{"model": "{}", "blocks": "{}", "listen": "127.0.0.1:0", "join": [{}], "threads": 1,
-           "swarm_key": "{}", "state_dir": "{}" {} {}}})",
+           "swarm_key": "{}", "state_dir": "{}", "prefix_cache": "{}" {} {}}})",
       fixture("llama").string(), blocks, join, (folder_.path() / "key").string(), state.string(),
-      settings.empty() ? "" : ",", settings);
+      prefix_cache ? "on" : "off", settings.empty() ? "" : ",", settings);
   TestNode& started = nodes_.emplace_back();
   const auto ready = started.node.emplace(system_, config).next_ready();
   if (!ready) fail(Fault::internal, "the node stopped");

@@ -54,6 +54,8 @@ public:
   NodeInfo info(const TestNode& node);
 
   ClientOptions options;
+  /// Off, so that a test which runs an input twice computes it twice.
+  bool prefix_cache = false;
 
 private:
   TemporaryFolder folder_;

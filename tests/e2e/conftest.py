@@ -2,8 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from local_swarm import LocalSwarm
-from swarm_tools import deepen
+from swarm_tools import ColdSwarm, deepen
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +18,7 @@ def tiny(checkpoints):
 
 @pytest.fixture
 def swarm(tmp_path):
-    with LocalSwarm(tmp_path) as swarm:
+    with ColdSwarm(tmp_path) as swarm:
         yield swarm
     # pytest shows this only for a test that failed.
     for node in swarm.nodes:

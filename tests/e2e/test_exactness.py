@@ -3,8 +3,9 @@
 import random
 
 import pytest
-from local_swarm import LocalSwarm, split_evenly
+from local_swarm import split_evenly
 from remote_probe import remote_logits
+from swarm_tools import ColdSwarm
 
 SMOLLM = pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", 30, marks=pytest.mark.real_model)
 
@@ -23,7 +24,7 @@ def test_logits_ignore_the_split_the_threads_and_the_chunking(tmp_path, checkpoi
     results = set()
     for nodes in (1, 2, 3):
         for threads in (1, 2):
-            with LocalSwarm(tmp_path) as swarm:
+            with ColdSwarm(tmp_path) as swarm:
                 swarm.serve(model, split_evenly(depth, nodes), threads=threads)
                 for chunking in chunkings:
                     logits = remote_logits(swarm, model, legs=nodes, threads=threads, **chunking)

@@ -50,6 +50,7 @@ TEST_CASE_FIXTURE(ConfigFile, "a wrong value is refused, with its key or flag") 
   }
   check_refused(R"({"join": ["host"]})", "host:7470");
   check_refused(R"({"weights": "fp16"})", "bf16");
+  check_refused(R"({"prefix_cache": "no"})", "neither on nor off");
   check_refused("{}", "--max-memory: 'lots'", {{"max_memory", "lots"}});
   check_refused("{}", "UTF-8", {{"state_dir", "\xFF"}});
 }

@@ -39,7 +39,7 @@ Names names(const std::optional<Batch>& batch) {
 /// Two pools and a device, without their actors.
 struct Scheduler {
   explicit Scheduler(PoolLimits limits = {.max_batch_size = 1}, std::size_t prefetch_batches = 1)
-      : staging(prefetch_batches, /*ageing=*/1s, [this] { ++wakes; }),
+      : staging(prefetch_batches, /*ageing=*/1s, Pacer(limits.max_batch_size), [this] { ++wakes; }),
         pools{TaskPool(limits), TaskPool(limits)} {}
 
   void add(int pool, Task task) {
@@ -51,7 +51,7 @@ struct Scheduler {
 
   Names take() {
     for (const int pool : std::exchange(refills, {})) restage(pool);
-    return names(staging.take(now));
+    return names(staging.take(now).batch);
   }
 
   /// Lets the device run that many batches, each for `each`.
@@ -122,6 +122,18 @@ TEST_CASE("a batch stops at max_batch_size, and no later task slips ahead") {
   for (int name = 0; const int tokens : {3, 3, 3, 1}) device.add(0, task(name++, 1, tokens));
   CHECK(device.take() == Names{0, 1});
   CHECK(device.take() == Names{2, 3});
+}
+
+TEST_CASE("a decode step passes prompts that fill a batch, and those that find no room go later") {
+  Scheduler device({.max_batch_size = 8});
+  for (int name = 0; name < 2; ++name) {
+    Task prompt = task(name, 1, 8);
+    prompt.is_prompt = true;
+    device.add(0, std::move(prompt));
+  }
+  device.add(0, task(2));
+  CHECK(device.take() == Names{2});
+  CHECK(device.run(2) == Names{0, 1});
 }
 
 TEST_CASE("only tasks of one pass, range and priority share a batch") {
@@ -195,7 +207,7 @@ TEST_CASE("the device waits for a refill rather than run something less urgent")
   device.add(0, task(1));
   device.add(1, task(2, training_priority));
   CHECK(device.take() == Names{0});
-  CHECK_FALSE(device.staging.take(device.now));
+  CHECK_FALSE(device.staging.take(device.now).batch);
   CHECK(device.wakes == 1);
   CHECK(device.take() == Names{1});
   CHECK(device.wakes == 2);
@@ -236,9 +248,10 @@ struct ThreeTasks {
   }
 
   void run() {
-    const auto prepare = [&](const Task& task) {
+    const auto prepare = [&](const Task& task) -> std::optional<Tensor> {
       prepared.push_back(task.cache);
       if (task.cache == finds_no_room) fail(Fault::busy, "no room");
+      return task.cache == is_cached ? std::optional(column({9})) : std::nullopt;
     };
     run_batch(std::move(batch), prepare, [&](std::span<const Task> tasks) {
       ++passes;
@@ -255,6 +268,7 @@ struct ThreeTasks {
   Batch batch;
   std::optional<CacheId> finds_no_room;
   std::optional<CacheId> throws;
+  std::optional<CacheId> is_cached;
   Names prepared;
   int passes = 0;
 };
@@ -264,6 +278,14 @@ TEST_CASE_FIXTURE(ThreeTasks, "a batch is one pass, and each task gets its own p
   CHECK(passes == 1);
   CHECK(outcomes[0].values() == Values{0});
   CHECK(outcomes[1].values() == Values{1, 1});
+  CHECK(outcomes[2].values() == Values{2, 2, 2});
+}
+
+TEST_CASE_FIXTURE(ThreeTasks, "a task whose output is at hand takes no part in the pass") {
+  is_cached = throws = 1;
+  run();
+  CHECK(passes == 1);
+  CHECK(outcomes[1].values() == Values{9});
   CHECK(outcomes[2].values() == Values{2, 2, 2});
 }
 

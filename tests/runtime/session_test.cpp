@@ -167,21 +167,47 @@ TEST_CASE_FIXTURE(OpenSession, "a reorder is applied once, though its step is se
   std::vector<std::vector<int>> reorders;
   for (swap.epoch = 2; swap.epoch <= 3; ++swap.epoch) {
     step(swap, owner, 200);
-    for (const Task& slice : run_all()) reorders.push_back(slice.reorder);
+    reorders.push_back(finish_with(hidden(50)).reorder);
+    reorders.push_back(run_task().reorder);
   }
-  REQUIRE(reorders.size() == 8);
-  CHECK(reorders.front() == swap.reorder);
-  CHECK(std::ranges::count(reorders, std::vector<int>{}) == 7);
+  CHECK(reorders == std::vector<std::vector<int>>{swap.reorder, {}, {}, {}});
 }
 
-TEST_CASE_FIXTURE(OpenSession, "a prompt goes in slices of blocks, and a decode step in one") {
-  step({.session = id, .epoch = 1, .rows = {{0, 0, 80}}}, owner, 80);
-  step(decode(1, 1, 80));
-  std::vector<BlockRange> slices;
-  for (const Task& task : run_all()) slices.push_back(task.blocks);
-  CHECK(to_string(slices) == "2:5, 5:6, 2:6");
+TEST_CASE_FIXTURE(OpenSession, "a prompt goes on from wherever the device stopped") {
+  step({.session = id, .epoch = 1, .rows = {{0, 0, 30}, {1, 0, 50}}}, owner, 80);
+  CHECK(finish_with(hidden(78, 4)).is_prompt);
+  CHECK(host.replies.empty());
+  const Task rest = run_task();
+  CHECK(rest.is_prompt);
+  REQUIRE(rest.rows.size() == 1);
+  CHECK((rest.rows[0].row == 1 && rest.rows[0].position == 48 && rest.tokens() == 2));
   reply<StepDone>();
   CHECK(values_of(last_reply.tensors.at(0)) == values_of(hidden(80, 4)));
+}
+
+TEST_CASE_FIXTURE(OpenSession, "a token with a draft counts as decoding") {
+  for (std::uint64_t epoch = 0; const int tokens : {17, 18}) {
+    step({.session = id, .epoch = ++epoch, .rows = {{0, 0, tokens}}}, owner, tokens);
+    CHECK(run_task().is_decode() == (tokens == 17));
+  }
+}
+
+TEST_CASE("sessions share prefixes only with the same owner, salt, blocks and arithmetic") {
+  const auto root = [](const Caller& caller, const Open& open, const char* weights = "f32") {
+    ServedPeer peer;
+    peer.service = std::make_unique<PeerService>(peer.host, caller.peer, SessionTimeouts{});
+    peer.host.status.update([&](NodeInfo& info) { info.record.arithmetic.weights = weights; });
+    peer.send(open, {}, 9, caller);
+    peer.service->finish(peer.host.reservations.at(0).ticket, Tensor(), peer.now);
+    peer.send(decode(1, 0, 0), {hidden(1)}, 0, caller);
+    return peer.next_task().prefix_root;
+  };
+  const Key usual = root(ServedPeer::owner, opening());
+  CHECK(root(ServedPeer::owner, {id, "digest", {2, 6}}) == usual);
+  CHECK(root(ServedPeer::other_node, opening()) != usual);
+  CHECK(root(ServedPeer::owner, {id, "digest", {2, 5}}) != usual);
+  CHECK(root(ServedPeer::owner, {id, "digest", {2, 6}, 1, 0, 0s, Key{1}}) != usual);
+  CHECK(root(ServedPeer::owner, opening(), "bf16") != usual);
 }
 
 TEST_CASE_FIXTURE(OpenSession, "a step's output goes to the next node, and a copy to the owner") {

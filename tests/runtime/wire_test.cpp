@@ -52,7 +52,7 @@ std::vector<Body> sample_bodies() {
   return {failure,
           Result{},
           InfoRequest{},
-          NodeInfo{sample_record(), 12s, {DType::bf16, {-1, 576}}, 1, 2, 3, 4, 5},
+          NodeInfo{sample_record(), 12s, {DType::bf16, {-1, 576}}, 1, 2, 3, 4, 5, 6, 7},
           pass,
           Backward{pass},
           Cancel{1},
@@ -203,6 +203,7 @@ TEST_CASE("replies keep every field") {
   CHECK((info.hidden.dtype == DType::bf16 && info.hidden.shape == Shape{-1, 576}));
   CHECK((info.record_lasts == 12s && info.max_batch_size == 1 && info.cache_size == 2));
   CHECK((info.cache_free == 3 && info.page_bytes == 4 && info.sessions == 5));
+  CHECK((info.cache_used == 6 && info.reused_tokens == 7));
   const auto done = received<StepDone>();
   CHECK((done.session == 1 && done.epoch == 2 && done.sequence == 3));
   CHECK((done.handed_on && done.leaving));

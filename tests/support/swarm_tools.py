@@ -5,11 +5,19 @@ import json
 import socket
 import threading
 
+from local_swarm import LocalSwarm
 from safetensors.numpy import load_file, save_file
 
 # Records that last a second or two, so that a test need not wait long for a loss to show.
 BRISK = {"threads": 1, "update_period": "500ms", "expiration": "2s", "balance_period": "500ms"}
 BYTES_PER_TOKEN = 84 * 4  # A token's activations in the tiny Llama.
+
+
+class ColdSwarm(LocalSwarm):
+    """Its nodes keep no prefixes unless they are told to, so asking twice computes twice."""
+
+    def start(self, model=None, **options):
+        return super().start(model, **{"prefix_cache": "off", **options})
 
 
 def question(prompt_tokens=12, new_tokens=40):
