@@ -7,6 +7,15 @@
 namespace floret {
 namespace {
 
+Footprint footprint_of(const Model& model, const std::shared_ptr<const Checkpoint>& checkpoint) {
+  Footprint footprint{model.shape(), model.block_bytes(), model.page_bytes()};
+  for (const WeightType type : {WeightType::int8, WeightType::int4}) {
+    const std::size_t bytes = Model(checkpoint, {type}).block_bytes();
+    if (bytes < model.block_bytes()) footprint.smaller_blocks.emplace_back(type, bytes);
+  }
+  return footprint;
+}
+
 class Loader {
 public:
   using Handle = LoaderActor;
@@ -33,8 +42,7 @@ private:
     const auto opened = std::make_shared<const Model>(checkpoint, config.compute);
     const ModelCard card = describe_model(*checkpoint, opened->shape());
     if (config.blocks) check_range(*config.blocks, card);
-    const MemoryPlan plan = plan_memory(
-        config, {opened->shape(), opened->block_bytes(), opened->page_bytes()}, free_memory());
+    const MemoryPlan plan = plan_memory(config, footprint_of(*opened, checkpoint), free_memory());
     const Arithmetic arithmetic{.weights = std::string(name_of(opened->weight_type())),
                                 .cache = std::string(name_of(opened->cache_type())),
                                 .device = "cpu",

@@ -69,8 +69,8 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
            [&](Text v) { client.compression = parse_encoding(v); });
   add_flag(app, "--threads", "N", "For the embeddings and the head (default: every core)",
            [&](Text v) { compute.threads = parse_threads(v); });
-  add_flag(app, "--weights", "TYPE", "Theirs: native, f32, bf16 or f16 (default: the route's)",
-           [&](Text v) {
+  add_flag(app, "--weights", "TYPE",
+           "Theirs: native, f32, bf16, f16, int8 or int4 (default: the route's)", [&](Text v) {
              compute.weights = parse_weights(v);
              flags.options.weights_follow_route = false;
            });

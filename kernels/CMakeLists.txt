@@ -2,10 +2,15 @@ floret_layer(kernels PUBLIC floret_runtime PRIVATE LibTorch ${CMAKE_DL_LIBS})
 
 # -O3 unrolls the tiles into registers, and vectorises the plain loops.
 set_source_files_properties(
-  ops/tuned_form.cpp simd/avx2.cpp simd/portable.cpp storage/kv_store.cpp storage/packed_matrix.cpp
+  ops/tuned_form.cpp simd/avx2.cpp simd/avx512.cpp simd/neon.cpp simd/neon_dot.cpp simd/portable.cpp
+  storage/kv_store.cpp storage/packed_matrix.cpp storage/quantizer.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 # This file only calls LibTorch, so optimising it further just slows the build.
 set_source_files_properties(ops/torch_form.cpp PROPERTIES COMPILE_OPTIONS -O1)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_property(SOURCE simd/avx2.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+  set_property(SOURCE simd/avx2.cpp simd/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+  set_property(SOURCE simd/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS
+    -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set_property(SOURCE simd/neon_dot.cpp APPEND PROPERTY COMPILE_OPTIONS -march=armv8.2-a+dotprod)
 endif()

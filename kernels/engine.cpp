@@ -235,7 +235,7 @@ Tensor Engine::embed(const Ends& ends, std::span<const TokenId> ids, int positio
     if (id < 0 || id >= shape.vocab_size) {
       refuse("token id {} is outside the model's vocabulary of {}", id, shape.vocab_size);
     }
-    ends.tokens.unpack(id, 1, {row, 1});
+    ends.tokens.embed(id, row);
     if (ends.positions) ends.positions->unpack(position++, 1, {learned.data(), 1});
     for (std::size_t i = 0; i < learned.size(); ++i) row[i] += learned[i];
     row += shape.hidden_size;
@@ -250,7 +250,7 @@ Tensor Engine::logits(const Ends& ends, const Tensor& hidden) {
   state_->check_loaded_for(ends.shape);
   state_->check_hidden(hidden, hidden.shape().empty() ? 1 : hidden.size(0));
   const auto head = [&](Ops& ops, Value x) {
-    return ops.linear(ops.norm(x, ends.final_norm), ends.head);
+    return ends.head.score(ops, ops.norm(x, ends.final_norm));
   };
   return state_->map_tokens(head, hidden, state_->shape.vocab_size);
 }

@@ -16,7 +16,7 @@ struct Model::State {
   std::shared_ptr<const Checkpoint> checkpoint;
   ComputeOptions options;
   std::unique_ptr<const Family> family;
-  DType weight_type = DType::f32;
+  WeightType weight_type = WeightType::f32;
   std::size_t block_bytes = 0;
 
   Loader survey() const { return {*checkpoint, family->prefix, options.weights}; }
@@ -53,11 +53,13 @@ Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions option
 
 const ModelShape& Model::shape() const { return state_->family->shape; }
 const ComputeOptions& Model::options() const { return state_->options; }
-DType Model::weight_type() const { return state_->weight_type; }
+WeightType Model::weight_type() const { return state_->weight_type; }
 std::size_t Model::block_bytes() const { return state_->block_bytes; }
 
 // Keys and values need float16's three extra bits more than they need bfloat16's range.
-DType Model::cache_type() const { return weight_type() == DType::f32 ? DType::f32 : DType::f16; }
+DType Model::cache_type() const {
+  return weight_type() == WeightType::f32 ? DType::f32 : DType::f16;
+}
 
 std::size_t Model::page_bytes() const {
   return KvLayout{cache_type(), shape().kv_heads, shape().head_size}.page_bytes();

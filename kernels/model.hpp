@@ -24,7 +24,7 @@ public:
   const ModelShape& shape() const;
   const ComputeOptions& options() const;
   /// The type that matrices are kept in.
-  DType weight_type() const;
+  WeightType weight_type() const;
   /// Float32 when that was asked for or is the weights' type, and otherwise 16 bits.
   DType cache_type() const;
   /// The bytes of one KV page.

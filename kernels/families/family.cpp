@@ -24,7 +24,7 @@ Norm Family::load_norm(Loader& loader, const std::string& module) const {
 Ends Family::load_vocabulary(Loader& loader, const std::string& module) const {
   const std::string head = "lm_head";
   const auto load = [&](const std::string& name) {
-    return loader.linear(name, shape.hidden_size, shape.vocab_size).weight;
+    return loader.vocabulary(name, shape.hidden_size, shape.vocab_size);
   };
   // A tied pair may be stored under either name, or under both. If the two differ, transformers
   // keeps both.
@@ -32,7 +32,7 @@ Ends Family::load_vocabulary(Loader& loader, const std::string& module) const {
   const bool shared = head_only || (tied && (!loader.has(head) || loader.same(module, head)));
   Ends ends;
   ends.tokens = load(head_only ? head : module);
-  ends.head.weight = shared ? ends.tokens : load(head);
+  ends.head = shared ? ends.tokens : load(head);
   return ends;
 }
 

@@ -20,8 +20,8 @@ public:
 
 class Ends {
 public:
-  PackedMatrix tokens;  ///< A token's embedding is a column, so that a tied head is this matrix.
-  Linear head;
+  Vocabulary tokens;
+  Vocabulary head;
   Norm final_norm;
   std::optional<PackedMatrix> positions;
   std::optional<Norm> embedding_norm;

@@ -63,7 +63,7 @@ public:
 
   Ends ends(Loader& loader) const override {
     Ends ends = load_vocabulary(loader, "wte");
-    ends.positions = loader.linear("wpe", shape.hidden_size, shape.context_length).weight;
+    ends.positions = loader.table("wpe", shape.hidden_size, shape.context_length);
     ends.final_norm = load_norm(loader, "ln_f");
     return ends;
   }

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstring>
 
+#include <nlohmann/json.hpp>
+
 #include "kernels/storage/mapping.hpp"
 #include "kernels/threads/thread_pool.hpp"
 #include "runtime/base/elements.hpp"
@@ -41,7 +43,7 @@ std::vector<Run> find_runs(int outputs, const Stored& stored, int longest) {
 
 }  // namespace
 
-Loader::Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<DType> type)
+Loader::Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<WeightType> type)
     : checkpoint_(checkpoint), prefix_(std::move(prefix)), type_(type) {}
 
 void Loader::start_packing(ThreadPool& pool) {
@@ -54,21 +56,20 @@ void Loader::start_packing(ThreadPool& pool) {
 }
 
 Linear Loader::fused(const std::vector<Part>& parts, int inputs, Stored stored) {
-  std::vector<Found> tensors;
+  std::vector<Columns> columns;
   int outputs = 0;
   for (const Part& part : parts) {
     Shape shape{part.outputs, inputs};
     if (stored.inputs_first) std::ranges::reverse(shape);
-    tensors.push_back(require(part.module + ".weight", shape));
+    columns.push_back({require(part.module + ".weight", shape), 0, part.outputs});
     outputs += part.outputs;
   }
-  Linear layer{allocate(tensors, inputs, outputs)};
-  if (stored.bias) layer.bias.resize(round_up(outputs, panel_width));
+  Linear layer{matrix(columns, inputs, stored, type_)};
+  if (!stored.bias) return layer;
 
+  layer.bias.resize(round_up(outputs, panel_width));
   int first = 0;
   for (std::size_t i = 0; i < parts.size(); first += parts[i++].outputs) {
-    if (pool_) pack(tensors[i].name, stored, first, layer.weight);
-    if (!stored.bias) continue;
     const std::vector<float> bias = read_vector(parts[i].module + ".bias", parts[i].outputs);
     for (const Run& run : find_runs(parts[i].outputs, stored, outputs)) {
       std::copy_n(&bias[run.from], run.count, &layer.bias[first + run.to]);
@@ -79,6 +80,24 @@ Linear Loader::fused(const std::vector<Part>& parts, int inputs, Stored stored) 
 
 Linear Loader::linear(const std::string& module, int inputs, int outputs, Stored stored) {
   return fused({{module, outputs}}, inputs, stored);
+}
+
+Vocabulary Loader::vocabulary(const std::string& module, int width, int tokens) {
+  const Found tensor = require(module + ".weight", {tokens, width});
+  const int common = tokens / 8 / panel_width * panel_width;
+  if (type_ != WeightType::int4 || common == 0) {
+    return {{matrix({{tensor, 0, tokens}}, width, {}, type_)}};
+  }
+  // Tokenizers number tokens roughly by frequency, and the head's errors count where tokens are
+  // likely. Eight bits for the first eighth remove most of what four would cost.
+  return {{matrix({{tensor, 0, common}}, width, {}, WeightType::int8)},
+          Linear{matrix({{tensor, common, tokens - common}}, width, {}, type_)}};
+}
+
+PackedMatrix Loader::table(const std::string& module, int width, int columns) {
+  const Found tensor = require(module + ".weight", {columns, width});
+  return matrix({{tensor, 0, columns}}, width, {},
+                type_ && is_quantized(*type_) ? std::nullopt : type_);
 }
 
 Norm Loader::norm(const std::string& module, Norm::Kind kind, int width, float epsilon) {
@@ -139,31 +158,69 @@ std::vector<float> Loader::read_vector(const std::string& name, int size) {
   return floats;
 }
 
-PackedMatrix Loader::allocate(const std::vector<Found>& tensors, int inputs, int outputs) {
-  // Only float32 holds parts of different types without loss.
-  const DType own = tensors.front().dtype;
-  const bool mixed = std::ranges::any_of(tensors, [&](const Found& t) { return t.dtype != own; });
-  const DType dtype = type_.value_or(mixed ? DType::f32 : own);
-  if (!first_type_) first_type_ = dtype;
-  const std::size_t offset = matrix_bytes_;
-  matrix_bytes_ += round_up(PackedMatrix::bytes_for(dtype, inputs, outputs), cache_line);
-  if (!pool_) return {};
-  return {dtype, inputs, outputs, {memory_, memory_.get() + offset}};
+PackedMatrix Loader::matrix(const std::vector<Columns>& parts, int inputs, const Stored& stored,
+                            std::optional<WeightType> wanted) {
+  int outputs = 0;
+  DType own = parts.front().tensor.dtype;
+  for (const Columns& part : parts) {
+    outputs += part.count;
+    if (part.tensor.dtype != own) own = DType::f32;  // Only it holds mixed parts without loss.
+  }
+  PackedMatrix matrix = allocate(wanted.value_or(weight_type_of(own)), inputs, outputs);
+  if (!pool_) return matrix;
+
+  std::optional<PackedCache> cache;
+  if (is_quantized(matrix.type())) cache = cache_for(parts, matrix.type());
+  if (cache && cache->load(matrix.bytes())) return matrix;
+  int first = 0;
+  for (const Columns& part : parts) {
+    pack(part, stored, first, matrix);
+    first += part.count;
+  }
+  if (cache) cache->save(matrix.bytes());
+  return matrix;
 }
 
-void Loader::pack(const std::string& name, const Stored& stored, int first, PackedMatrix& matrix) {
+PackedMatrix Loader::allocate(WeightType type, int inputs, int outputs) {
+  if (!first_type_) first_type_ = type;
+  const std::size_t offset = matrix_bytes_;
+  matrix_bytes_ += round_up(PackedMatrix::bytes_for(type, inputs, outputs), cache_line);
+  if (!pool_) return {};
+  return {type, inputs, outputs, {memory_, memory_.get() + offset}};
+}
+
+PackedCache Loader::cache_for(const std::vector<Columns>& parts, WeightType type) const {
+  std::string edition;
+  int outputs = 0;
+  for (const Columns& part : parts) {
+    edition += checkpoint_.edition(part.tensor.name) + " ";
+    outputs += part.count;
+  }
+  // The config decides which of a tensor's columns go where.
+  edition += checkpoint_.config().dump();
+  Repository& repository = checkpoint_.repository();
+  const auto place = std::filesystem::absolute(repository.local_path("config.json"));
+  return {fmt::format("{}-{:x}/{}.{}.{}", repository.name(), hash_value(place),
+                      parts.front().tensor.name, outputs, name_of(type)),
+          edition};
+}
+
+void Loader::pack(const Columns& columns, const Stored& stored, int first, PackedMatrix& matrix) {
+  const std::string& name = columns.tensor.name;
   const Tensor tensor = checkpoint_.map(name);
   const auto outputs = static_cast<std::size_t>(tensor.size(stored.inputs_first ? 1 : 0));
   const auto inputs = static_cast<std::size_t>(matrix.inputs());
   const std::size_t column_stride = stored.inputs_first ? 1 : inputs;
   const std::size_t column_bytes = column_stride * size_of(tensor.dtype());
-  const auto piece_panels = static_cast<int>(divide_up(piece_bytes, matrix.panel_bytes()));
-  const auto runs = find_runs(static_cast<int>(outputs), stored, piece_panels * panel_width);
+  const std::size_t panel_bytes = inputs * panel_width * size_of(tensor.dtype());
+  const auto piece_panels = static_cast<int>(divide_up(piece_bytes, panel_bytes));
+  const auto runs = find_runs(columns.count, stored, piece_panels * panel_width);
 
   std::atomic<bool> fits = true;
   pool_->run(static_cast<int>(runs.size()), [&](int task, int) {
     const Run& run = runs[task];
-    const auto piece = tensor.bytes().subspan(run.from * column_bytes, run.count * column_bytes);
+    const auto piece =
+        tensor.bytes().subspan((columns.first + run.from) * column_bytes, run.count * column_bytes);
     const PackedMatrix::Source source{piece.data(), tensor.dtype(), column_stride,
                                       stored.inputs_first ? outputs : 1};
     if (!matrix.pack(first + run.to, run.count, source)) fits = false;
@@ -171,7 +228,7 @@ void Loader::pack(const std::string& name, const Stored& stored, int first, Pack
   });
   if (!fits) {
     refuse("the tensor {} of {} holds a value too large for {}; use --weights native", name,
-           checkpoint_.repository().name(), name_of(matrix.dtype()));
+           checkpoint_.repository().name(), name_of(matrix.type()));
   }
 }
 

@@ -4,7 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "kernels/loading/packed_cache.hpp"
 #include "kernels/ops/ops.hpp"
+#include "kernels/ops/vocabulary.hpp"
 #include "runtime/checkpoint/checkpoint.hpp"
 
 namespace floret {
@@ -31,7 +33,7 @@ public:
   };
 
   /// Begins a survey. A name may have `prefix` before it. Without a `type`, a matrix keeps its own.
-  Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<DType> type);
+  Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<WeightType> type);
 
   /// Ends the survey, and fetches what it found. From here on weights are real.
   void start_packing(ThreadPool& pool);
@@ -39,7 +41,7 @@ public:
   /// The memory that the weights asked for take.
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
   /// The type of the first matrix asked for.
-  DType first_type() const { return first_type_.value_or(DType::f32); }
+  WeightType first_type() const { return first_type_.value_or(WeightType::f32); }
 
   /// Names from here on are relative to `scope`, such as "layers.3.".
   void enter(std::string scope) { scope_ = std::move(scope); }
@@ -47,6 +49,10 @@ public:
   /// One layer that computes the outputs of several, side by side.
   Linear fused(const std::vector<Part>& parts, int inputs, Stored stored = {});
   Linear linear(const std::string& module, int inputs, int outputs, Stored stored = {});
+  /// One column for each token.
+  Vocabulary vocabulary(const std::string& module, int width, int tokens);
+  /// Columns that are only looked up, and too few to be worth quantizing.
+  PackedMatrix table(const std::string& module, int width, int columns);
   Norm norm(const std::string& module, Norm::Kind kind, int width, float epsilon);
 
   bool has(const std::string& module) const;
@@ -59,17 +65,27 @@ private:
     DType dtype;
   };
 
+  /// Some of a tensor's outputs.
+  struct Columns {
+    Found tensor;
+    int first;
+    int count;
+  };
+
   std::string resolve(const std::string& name) const;
   Found require(const std::string& name, const Shape& shape);
   std::vector<float> read_vector(const std::string& name, int size);
-  PackedMatrix allocate(const std::vector<Found>& tensors, int inputs, int outputs);
-  void pack(const std::string& name, const Stored& stored, int first, PackedMatrix& matrix);
+  PackedMatrix matrix(const std::vector<Columns>& parts, int inputs, const Stored& stored,
+                      std::optional<WeightType> wanted);
+  PackedMatrix allocate(WeightType type, int inputs, int outputs);
+  PackedCache cache_for(const std::vector<Columns>& parts, WeightType type) const;
+  void pack(const Columns& columns, const Stored& stored, int first, PackedMatrix& matrix);
 
   const Checkpoint& checkpoint_;
   std::string prefix_;
   std::string scope_;
-  std::optional<DType> type_;
-  std::optional<DType> first_type_;
+  std::optional<WeightType> type_;
+  std::optional<WeightType> first_type_;
   std::vector<std::string> names_;
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_bytes_ = 0;

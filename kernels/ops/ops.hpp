@@ -68,6 +68,8 @@ public:
   /// activate(gate) * x.
   virtual Value gated(Value gate, Value x, Activation activation) = 0;
   virtual Value add(Value a, Value b) = 0;
+  /// The columns of `a`, and then those of `b`.
+  virtual Value join(Value a, Value b) = 0;
 };
 
 }  // namespace floret

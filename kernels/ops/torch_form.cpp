@@ -199,6 +199,8 @@ private:
 
   Value add(Value a, Value b) override { return keep(get(a) + get(b)); }
 
+  Value join(Value a, Value b) override { return keep(at::cat({get(a), get(b)}, 1)); }
+
   at::Tensor get(Value value) const {
     const at::Tensor& whole = results_[value.id];
     return value.width == whole.size(1) ? whole : whole.narrow(1, value.first, value.width);

@@ -27,6 +27,7 @@ public:
         cache_(cache),
         tokens_(tokens),
         simd_(simd),
+        multiply_(simd.multiplier(weight_type_of(cache.layout().dtype)).multiply),
         space_(space),
         kv_head_(kv_head),
         group_(attention.heads / attention.kv_heads),
@@ -75,14 +76,13 @@ private:
     Product product{.input = space_.queries,
                     .rows = rows_,
                     .depth = attention_.head_size,
-                    .dtype = cache_.layout().dtype,
                     .panel_stride = cache_.layout().key_panel_bytes()};
     for (int position = 0; position < end; position += page_tokens) {
       product.panels = cache_.keys(page(position), kv_head_);
       product.panel_count = divide_up(std::min(page_tokens, end - position), panel_width);
       product.prefetch = distance_to_next_page(position, end);
       product.output = space_.scores.from(0, position);
-      simd_.multiply(product);
+      multiply_(product);
     }
   }
 
@@ -90,7 +90,6 @@ private:
   void add_values(int first_row, int rows, int begin, int end) const {
     const KvLayout& layout = cache_.layout();
     Product product{.rows = rows,
-                    .dtype = layout.dtype,
                     .panel_stride = layout.value_panel_bytes(),
                     .panel_count = layout.value_panels(),
                     .start_stride = space_.sums.stride,
@@ -101,7 +100,7 @@ private:
       product.panels = cache_.values(page(position), kv_head_);
       product.prefetch = distance_to_next_page(position, end);
       product.start = position == 0 ? nullptr : product.output.data;
-      simd_.multiply(product);
+      multiply_(product);
     }
   }
 
@@ -109,6 +108,7 @@ private:
   const KvStore& cache_;
   const Segment& tokens_;
   const InstructionSet& simd_;
+  void (*multiply_)(const Product&);
   const Workspace& space_;
   int kv_head_;
   int group_;

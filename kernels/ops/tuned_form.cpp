@@ -66,6 +66,8 @@ public:
 private:
   Value linear(Value x, const Linear& linear) override {
     const PackedMatrix& weight = linear.weight;
+    const Multiplier& multiplier = simd_.multiplier(weight.type());
+    const Rows in = multiplier.round ? round(x, multiplier) : rows(x);
     const Value y = allocate(weight.outputs());
     // Four panels read side by side draw the most from memory, but every thread must have work.
     const int task_panels = std::clamp(weight.panels() / (4 * pool_.threads()), 1, 4);
@@ -74,21 +76,27 @@ private:
       const int panel = task * task_panels;
       const int column = panel * panel_width;
       Product product{.rows = tokens_,
-                      .dtype = weight.dtype(),
                       .panel_stride = weight.panel_bytes(),
                       .panel_count = std::min(task_panels, weight.panels() - panel),
                       .start = linear.bias.empty() ? nullptr : &linear.bias[column],
                       .output = rows(y).from(0, column)};
       for (int input = 0; input < x.width; input += depth) {
-        product.input = rows(x).from(0, input);
+        product.input = in.from(0, multiplier.room_for(input));
         product.depth = std::min(depth, x.width - input);
         product.panels = weight.panel(panel, input);
-        simd_.multiply(product);
+        multiplier.multiply(product);
         product.start = product.output.data;
         product.start_stride = product.output.stride;
       }
     });
     return y;
+  }
+
+  Rows round(Value x, const Multiplier& multiplier) {
+    const Rows rounded = scratch_.take(tokens_, multiplier.room_for(x.width));
+    for_each_token(x.width,
+                   [&](int token) { multiplier.round(rows(x)[token], x.width, rounded[token]); });
+    return rounded;
   }
 
   Value norm(Value x, const Norm& norm) override {
@@ -145,6 +153,14 @@ private:
     return map_tokens(a, [&](int token, const float* in, float* out) {
       std::transform(in, in + a.width, rows(b)[token], out, std::plus{});
     });
+  }
+
+  Value join(Value a, Value b) override {
+    const Value y = allocate(a.width + b.width);
+    for_each_token(y.width, [&](int token) {
+      std::copy_n(rows(b)[token], b.width, std::copy_n(rows(a)[token], a.width, rows(y)[token]));
+    });
+    return y;
   }
 
   Rows rows(Value value) const { return results_[value.id].from(0, value.first); }

@@ -1,7 +1,5 @@
 #include "kernels/simd/instruction_set.hpp"
 
-#include <vector>
-
 #include <fmt/format.h>
 
 #include "runtime/base/environment.hpp"
@@ -9,12 +7,12 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace floret {
-namespace {
 
-/// The fastest comes first.
 std::vector<const InstructionSet*> supported_sets() {
   std::vector<const InstructionSet*> sets;
 #ifdef __x86_64__
@@ -22,14 +20,19 @@ std::vector<const InstructionSet*> supported_sets() {
   unsigned unused = 0;
   __get_cpuid(1, &unused, &unused, &features, &unused);
   if (__builtin_cpu_supports("avx2") && (features & bit_FMA) && (features & bit_F16C)) {
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni")) {
+      sets.push_back(&avx512_set);
+    }
     sets.push_back(&avx2_set);
   }
+#elif defined(__aarch64__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) sets.push_back(&neon_dot_set);
+  sets.push_back(&neon_set);
 #endif
   sets.push_back(&portable_set);
   return sets;
 }
-
-}  // namespace
 
 const InstructionSet& choose_instruction_set() {
   const auto wanted = environment("FLORET_INSTRUCTION_SET");

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "kernels/storage/quantizer.hpp"
 #include "runtime/base/elements.hpp"
 
 namespace floret {
@@ -49,41 +50,99 @@ bool pack_share(PackedMatrix::Source source, int first, int width, std::size_t i
   return !overflowed;
 }
 
-}  // namespace
-
-std::size_t PackedMatrix::bytes_for(DType dtype, int inputs, int outputs) {
-  return size_of(dtype) * inputs * round_up(outputs, panel_width);
+/// Calls `action` with a null pointer to the groups of a quantized type.
+template <class Action>
+auto with_group(WeightType type, Action action) {
+  return type == WeightType::int8 ? action(static_cast<Int8Group*>(nullptr))
+                                  : action(static_cast<Int4Group*>(nullptr));
 }
 
-PackedMatrix::PackedMatrix(DType dtype, int inputs, int outputs, std::shared_ptr<std::byte> memory)
-    : dtype_(dtype), inputs_(inputs), outputs_(outputs), memory_(std::move(memory)) {}
+/// The first group of the panel that holds a column.
+template <class Group>
+Group* groups_of(const PackedMatrix& matrix, int column) {
+  return reinterpret_cast<Group*>(&matrix.bytes()[column / panel_width * matrix.panel_bytes()]);
+}
+
+template <class From, class Group>
+bool quantize_column(const PackedMatrix::Source& source, int column, int inputs, int lane,
+                     Group* groups) {
+  for (int begin = 0; begin < inputs; begin += Group::depth) {
+    GroupWeights<Group> weights{};
+    const std::size_t first = column * source.column_stride + begin * source.input_stride;
+    for (int i = 0; i < std::min(Group::depth, inputs - begin); ++i) {
+      weights[i] = widen(read_unaligned<From>(source.elements, first + i * source.input_stride));
+    }
+    if (!quantize(weights, lane, *groups++)) return false;
+  }
+  return true;
+}
+
+template <class Group>
+void unpack_column(const Group* groups, int inputs, int lane, Rows out) {
+  for (int input = 0; input < inputs; ++input) {
+    *out[input] = weight_of(groups[input / Group::depth], input % Group::depth, lane);
+  }
+}
+
+}  // namespace
+
+std::size_t PackedMatrix::bytes_for(WeightType type, int inputs, int outputs) {
+  if (const auto element = element_of(type)) {
+    return size_of(*element) * inputs * round_up(outputs, panel_width);
+  }
+  return with_group(type, [&]<class Group>(Group*) {
+    return sizeof(Group) * divide_up(inputs, Group::depth) * divide_up(outputs, panel_width);
+  });
+}
+
+PackedMatrix::PackedMatrix(WeightType type, int inputs, int outputs,
+                           std::shared_ptr<std::byte> memory)
+    : type_(type), inputs_(inputs), outputs_(outputs), memory_(std::move(memory)) {}
 
 const std::byte* PackedMatrix::panel(int index, int input) const {
-  return memory_.get() + index * panel_bytes() + bytes_for(dtype_, input, panel_width);
+  return memory_.get() + index * panel_bytes() + bytes_for(type_, input, panel_width);
 }
 
 bool PackedMatrix::pack(int first, int count, const Source& source) {
   bool fits = true;
   with_element(source.dtype, [&]<class From>(From) {
-    with_element(dtype_, [&]<class To>(To) {
-      auto* const elements = reinterpret_cast<To*>(memory_.get());
-      for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
-        fits &= pack_share<From>(source, done, width, inputs_, elements + offset);
+    if (const auto element = element_of(type_)) {
+      with_element(*element, [&]<class To>(To) {
+        auto* const elements = reinterpret_cast<To*>(memory_.get());
+        for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
+          fits &= pack_share<From>(source, done, width, inputs_, elements + offset);
+        });
       });
+      return;
+    }
+    with_group(type_, [&]<class Group>(Group*) {
+      for (int column = first; column < first + count; ++column) {
+        fits &= quantize_column<From>(source, column - first, inputs_, column % panel_width,
+                                      groups_of<Group>(*this, column));
+      }
     });
   });
   return fits;
 }
 
 void PackedMatrix::unpack(int first, int count, Rows out) const {
-  with_element(dtype_, [&]<class Element>(Element) {
-    const auto* const elements = reinterpret_cast<const Element*>(memory_.get());
-    for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
-      for (std::ptrdiff_t input = 0; input < inputs_; ++input) {
-        const Element* const from = elements + offset + input * panel_width;
-        std::transform(from, from + width, out[input] + done, [](Element e) { return widen(e); });
-      }
+  if (const auto element = element_of(type_)) {
+    with_element(*element, [&]<class Element>(Element) {
+      const auto* const elements = reinterpret_cast<const Element*>(memory_.get());
+      for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
+        for (std::ptrdiff_t input = 0; input < inputs_; ++input) {
+          const Element* const from = elements + offset + input * panel_width;
+          std::transform(from, from + width, out[input] + done, [](Element e) { return widen(e); });
+        }
+      });
     });
+    return;
+  }
+  with_group(type_, [&]<class Group>(Group*) {
+    for (int column = first; column < first + count; ++column) {
+      unpack_column(groups_of<Group>(*this, column), inputs_, column % panel_width,
+                    out.from(0, column - first));
+    }
   });
 }
 

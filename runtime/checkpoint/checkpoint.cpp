@@ -6,8 +6,10 @@
 #include <utility>
 
 #include <nlohmann/json.hpp>
+#include <sys/stat.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/files.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/checkpoint/digest.hpp"
 #include "runtime/checkpoint/weight_files.hpp"
@@ -131,6 +133,18 @@ std::vector<TokenId> Checkpoint::end_tokens() const {
 std::optional<Checkpoint::Entry> Checkpoint::find(const std::string& name) const {
   if (!state_->tensors.contains(name)) return std::nullopt;
   return state_->entry(name);
+}
+
+std::string Checkpoint::edition(const std::string& name) const {
+  if (std::string commit = repository().revision(); !commit.empty()) return commit;
+  const auto file = repository().local_path(state_->stored(name).place.file);
+  struct stat status{};
+  if (::stat(file.c_str(), &status) != 0) {
+    refuse("cannot read {}: {}", file.string(), system_error_text());
+  }
+  // Unlike the time of modification, that of the last change cannot be set back.
+  return fmt::format("{}:{}:{}.{}", status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                     status.st_ctim.tv_nsec);
 }
 
 void Checkpoint::prefetch(std::span<const std::string> names) const {

@@ -38,6 +38,9 @@ public:
 
   /// Refuses a tensor that is there, but of a type that Floret does not compute with.
   std::optional<Entry> find(const std::string& name) const;
+  /// Tells this copy of a tensor from any other, and from itself before an edit. The digest,
+  /// which only samples, cannot.
+  std::string edition(const std::string& name) const;
   /// Downloads what is missing of these tensors, in as few requests as it can.
   void prefetch(std::span<const std::string> names) const;
   /// Maps a tensor, read-only, until the last copy of the result is gone. The bytes lie where the

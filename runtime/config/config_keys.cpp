@@ -61,7 +61,7 @@ constexpr auto keys = std::to_array<ConfigKey>({
     {"prefix_cache", "on|off", "Keep pages for a client's prompts that begin alike (default: on)",
      [](Config& c, Text v) { c.prefix_cache = parse_switch(v); }},
     {"device", "DEVICE", "Where to compute: cpu", check_device},
-    {"weights", "TYPE", "native, f32, bf16 or f16 (default: native)",
+    {"weights", "TYPE", "native, f32, bf16, f16, int8 or int4 (default: native)",
      [](Config& c, Text v) { c.compute.weights = parse_weights(v); }},
     {"kernels", "FORM", "tuned, or libtorch for the reference (default: tuned)",
      [](Config& c, Text v) { c.compute.kernels = parse_kernels(v); }},
@@ -120,12 +120,12 @@ int available_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-std::optional<DType> parse_weights(std::string_view text) {
+std::optional<WeightType> parse_weights(std::string_view text) {
   if (text == "native") return std::nullopt;
-  for (const DType type : {DType::f32, DType::bf16, DType::f16}) {
+  for (const WeightType type : weight_types) {
     if (text == name_of(type)) return type;
   }
-  refuse("'{}' is not one of native, f32, bf16 and f16", text);
+  refuse("'{}' is not one of native, f32, bf16, f16, int8 and int4", text);
 }
 
 int parse_threads(std::string_view text) { return parse_count(text, 1024); }

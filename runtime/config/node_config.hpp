@@ -18,7 +18,7 @@ namespace floret {
 int available_cores();
 
 /// "native" gives nothing.
-std::optional<DType> parse_weights(std::string_view text);
+std::optional<WeightType> parse_weights(std::string_view text);
 Kernels parse_kernels(std::string_view text);
 int parse_threads(std::string_view text);
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "runtime/base/tensor.hpp"
+#include "runtime/model/weight_type.hpp"
 
 namespace floret {
 
@@ -10,7 +10,7 @@ namespace floret {
 enum class Kernels { tuned, libtorch };
 
 struct ComputeOptions {
-  std::optional<DType> weights;  ///< Absent keeps the checkpoint's type.
+  std::optional<WeightType> weights;  ///< Absent keeps the checkpoint's type.
   Kernels kernels = Kernels::tuned;
   int threads = 1;
 };

@@ -86,12 +86,25 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::ui
     refuse("num_blocks is {}, but the model has {} blocks", blocks, model.shape.num_blocks);
   }
   while (!asked && blocks > 1 && need(blocks) > budget) --blocks;
+  const auto advice = [&](int count) {
+    std::string text;
+    for (const auto& [type, bytes] : model.smaller_blocks) {
+      text += fmt::format("; with --weights {} they would take {}", name_of(type),
+                          format_size(need(count) - count * (model.block_bytes - bytes)));
+    }
+    return text;
+  };
+  if (!asked && blocks < model.shape.num_blocks && need(blocks) <= budget) {
+    log::info("{} of the {} blocks fit in {}; all would take {}{}", blocks, model.shape.num_blocks,
+              format_size(budget), format_size(need(model.shape.num_blocks)),
+              advice(model.shape.num_blocks));
+  }
   if (need(blocks) > budget) {
     const std::string shortage = fmt::format(
         "{} of these blocks would take {} with cache and scratch, and {} is {}; lower the "
-        "number of blocks, kv_cache_size or max_batch_size",
+        "number of blocks, kv_cache_size or max_batch_size{}",
         blocks, format_size(need(blocks)), config.max_memory ? "max_memory" : "the memory to spare",
-        format_size(budget));
+        format_size(budget), advice(blocks));
     // Free memory is only an estimate, so it does not overrule the operator.
     if (config.max_memory || !asked) refuse("{}", shortage);
     log::warn("{}", shortage);

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <utility>
+#include <vector>
 
 #include "runtime/config/node_config.hpp"
 #include "runtime/model/model_shape.hpp"
@@ -16,6 +18,8 @@ struct Footprint {
   ModelShape shape;
   std::uint64_t block_bytes = 0;
   std::uint64_t page_bytes = 0;
+  /// What a block would take in each type that is smaller than the chosen one.
+  std::vector<std::pair<WeightType, std::uint64_t>> smaller_blocks;
 };
 
 struct MemoryPlan {

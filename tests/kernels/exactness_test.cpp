@@ -13,7 +13,7 @@ constexpr int length = 101;
 
 /// One sequence, and its output when it runs alone and whole on one thread.
 struct Trial {
-  Trial(const std::string& name, DType weights)
+  Trial(const std::string& name, WeightType weights)
       : loaded(fixture(name), {weights, Kernels::tuned, 3}),
         input(random(length, 1)),
         output(Loaded(fixture(name), {weights}).forward(input)) {}
@@ -35,7 +35,7 @@ void for_each_trial(void (*check)(Trial&)) {
   for (const std::string& set : instruction_sets()) {
     const ForcedInstructionSet forced(set);
     for (const std::string name : {"llama", "bloom", "gpt2"}) {
-      for (const DType weights : {DType::f32, DType::bf16, DType::f16}) {
+      for (const WeightType weights : weight_types) {
         INFO(set, " ", name, " ", name_of(weights));
         Trial trial(name, weights);
         check(trial);
@@ -140,7 +140,7 @@ TEST_CASE("the head gives a token the same bits alone as in company") {
 }
 
 TEST_CASE("engines that load from one model and run at once agree") {
-  const Trial trial("llama", DType::bf16);
+  const Trial trial("llama", WeightType::bf16);
   const auto run = [&] {
     const Model& model = trial.loaded.model;
     const std::vector blocks{model.load_block(0), model.load_block(1), trial.loaded.blocks[2],

@@ -97,6 +97,10 @@ ForcedInstructionSet::ForcedInstructionSet(const std::string& name)
 
 ForcedInstructionSet::~ForcedInstructionSet() { set_instruction_set(before_); }
 
-std::vector<std::string> instruction_sets() { return {instruction_set(), portable_set.name}; }
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet* set : supported_sets()) names.emplace_back(set->name);
+  return names;
+}
 
 }  // namespace floret::test

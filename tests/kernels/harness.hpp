@@ -54,7 +54,7 @@ private:
   std::string before_;
 };
 
-/// The fastest set and the portable one, which may be the same.
+/// Every set that this processor has.
 std::vector<std::string> instruction_sets();
 
 }  // namespace floret::test

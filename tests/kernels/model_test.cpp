@@ -46,7 +46,7 @@ void check_refused(const std::string& name, const std::string& patch, const std:
 
 bool head_is_shared(const std::filesystem::path& folder) {
   const auto ends = Model(open_checkpoint(folder), {}).load_ends();
-  return ends->head.weight.panel(0) == ends->tokens.panel(0);
+  return ends->head.common.weight.panel(0) == ends->tokens.common.weight.panel(0);
 }
 
 TEST_CASE("a model reports its sizes and types") {
@@ -54,15 +54,15 @@ TEST_CASE("a model reports its sizes and types") {
   const auto [blocks, hidden, vocabulary, context, kv_heads, head_size] = model.shape();
   CHECK(std::vector{blocks, hidden, vocabulary, context, kv_heads, head_size} ==
         std::vector{4, 84, 211, 512, 2, 14});
-  CHECK(model.weight_type() == DType::bf16);
+  CHECK(model.weight_type() == WeightType::bf16);
   CHECK(model.cache_type() == DType::f16);
   CHECK(model.page_bytes() >= 2 * page_tokens * 2 * 14 * 2);
   const std::size_t stored = 2UL * 84 * (84 + 28 + 28 + 84 + 3 * 139);
   CHECK(model.block_bytes() >= stored);
   CHECK(model.block_bytes() < stored * 11 / 10);
 
-  const Model wide(open_checkpoint(fixture("llama-bf16")), {DType::f32});
-  CHECK(wide.weight_type() == DType::f32);
+  const Model wide(open_checkpoint(fixture("llama-bf16")), {WeightType::f32});
+  CHECK(wide.weight_type() == WeightType::f32);
   CHECK(wide.cache_type() == DType::f32);
   CHECK(wide.block_bytes() >= 2 * stored);
 }
@@ -112,7 +112,7 @@ TEST_CASE("a weight that overflows float16 is refused") {
   const Edited edited("llama");
   edited.overwrite("model.layers.2.mlp.up_proj.weight",
                    std::as_bytes(std::span<const float>({7e4F})));
-  const Model model(open_checkpoint(edited.path()), {DType::f16});
+  const Model model(open_checkpoint(edited.path()), {WeightType::f16});
   CHECK(model.load_block(1) != nullptr);
   check_fails(Fault::mistake, "layers.2.mlp.up_proj.weight", [&] { model.load_block(2); });
 }

@@ -18,11 +18,11 @@ std::vector<float> random_floats(int count, unsigned seed) {
   return {tensor.floats().begin(), tensor.floats().end()};
 }
 
-Linear random_linear(DType dtype, int inputs, int outputs, bool bias) {
+Linear random_linear(WeightType type, int inputs, int outputs, bool bias) {
   const Tensor weights =
       random_tensor({outputs, inputs}, 1, 1 / std::sqrt(static_cast<float>(inputs)));
-  const std::size_t bytes = PackedMatrix::bytes_for(dtype, inputs, outputs);
-  Linear linear{{dtype, inputs, outputs, reserve_memory(bytes, PageSize::normal)}};
+  const std::size_t bytes = PackedMatrix::bytes_for(type, inputs, outputs);
+  Linear linear{{type, inputs, outputs, reserve_memory(bytes, PageSize::normal)}};
   REQUIRE(linear.weight.pack(
       0, outputs, {weights.bytes().data(), DType::f32, static_cast<std::size_t>(inputs), 1}));
   if (bias) linear.bias = random_floats(round_up(outputs, panel_width), 2);
@@ -30,7 +30,7 @@ Linear random_linear(DType dtype, int inputs, int outputs, bool bias) {
 }
 
 void check_forms_agree(const Program& program, const Tensor& input, int width,
-                       const Batch& batch = {}) {
+                       const Batch& batch = {}, float tolerance = 2e-5F) {
   const Tensor reference(DType::f32, {input.size(0), width});
   make_torch_form(1)->run(program, batch, input, reference);
   for (const std::string& set : instruction_sets()) {
@@ -39,25 +39,59 @@ void check_forms_agree(const Program& program, const Tensor& input, int width,
     ThreadPool pool(2);
     const Tensor tuned = random_tensor(reference.shape(), 9);
     make_tuned_form(pool)->run(program, batch, input, tuned);
-    CHECK(largest_difference(tuned, reference) < 2e-5);
+    CHECK(largest_difference(tuned, reference) < tolerance);
+  }
+}
+
+/// Makes rows that rounding to eight bits leaves as they are, with scales that differ by group.
+void snap_to_bytes(const Tensor& input) {
+  for (int token = 0; token < input.size(0); ++token) {
+    const std::span<float> row = input.slice(token, token + 1).floats();
+    for (int i = 0; i < std::ssize(row); ++i) {
+      const float code = i % 32 == 0 ? std::copysign(127.0F, row[i])
+                                     : std::clamp(std::round(row[i] * 40), -127.0F, 127.0F);
+      row[i] = std::ldexp(code, -5 - (token + i / 64) % 3);
+    }
   }
 }
 
 TEST_CASE("linear") {
-  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+  for (const WeightType type : weight_types) {
     for (const auto& size : {std::pair{1, 1}, {7, 15}, {129, 113}, {2051, 530}}) {
-      const Linear linear = random_linear(dtype, size.first, size.second, size.first != 7);
+      const Linear linear = random_linear(type, size.first, size.second, size.first != 7);
       for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 13, 101}) {
-        INFO(name_of(dtype), " ", tokens, " x ", size.first, " x ", size.second);
-        check_forms_agree([&](Ops& ops, Value x) { return ops.linear(x, linear); },
-                          random_tensor({tokens, size.first}, 3), size.second);
+        INFO(name_of(type), " ", tokens, " x ", size.first, " x ", size.second);
+        const Tensor input = random_tensor({tokens, size.first}, 3);
+        if (is_quantized(type)) snap_to_bytes(input);
+        check_forms_agree([&](Ops& ops, Value x) { return ops.linear(x, linear); }, input,
+                          size.second);
       }
     }
   }
 }
 
+TEST_CASE("a quantized layer rounds its input to at least eight bits, and passes a NaN on") {
+  for (const WeightType type : {WeightType::int8, WeightType::int4}) {
+    const Linear linear = random_linear(type, 333, 50, false);
+    const auto multiply = [&](Ops& ops, Value x) { return ops.linear(x, linear); };
+    const Tensor input = random_tensor({9, 333}, 3);
+    std::ranges::fill(input.slice(4, 5).floats(), 0);
+    // Groups peak near 2.6, so a step of 2.6 / 127 leaves errors that deviate by 0.006.
+    check_forms_agree(multiply, input, 50, {}, 5 * 0.006F);
+
+    input.floats()[100] = std::nanf("");
+    for (const std::string& set : instruction_sets()) {
+      const ForcedInstructionSet forced(set);
+      ThreadPool pool(1);
+      const Tensor output(DType::f32, {9, 50});
+      make_tuned_form(pool)->run(multiply, {}, input, output);
+      CHECK(std::ranges::count_if(output.floats(), [](float y) { return std::isnan(y); }) == 50);
+    }
+  }
+}
+
 TEST_CASE("the gradient of a linear layer of several tiles is the product with its transpose") {
-  const Linear linear = random_linear(DType::bf16, 2051, 1100, true);
+  const Linear linear = random_linear(WeightType::bf16, 2051, 1100, true);
   const Tensor gradient = random_tensor({1, 1100}, 4);
   const Tensor result = input_gradient([&](Ops& ops, Value x) { return ops.linear(x, linear); }, {},
                                        random_tensor({1, 2051}, 5), gradient, 2);
@@ -84,7 +118,7 @@ TEST_CASE("norm") {
   }
 }
 
-TEST_CASE("activations, plain and gated, and add") {
+TEST_CASE("activations, plain and gated, add and join") {
   const Tensor input = random_tensor({3, 2L * 37}, 1, 2);
   for (const Activation activation :
        {Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::relu}) {
@@ -103,6 +137,11 @@ TEST_CASE("activations, plain and gated, and add") {
     };
     check_forms_agree(gate_and_add, input, 37);
   }
+  const auto swap = [](Ops& ops, Value x) {
+    const auto [a, b] = x.split(21, 53);
+    return ops.join(b, a);
+  };
+  check_forms_agree(swap, input, 2 * 37);
 }
 
 TEST_CASE("rotary") {

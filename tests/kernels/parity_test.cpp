@@ -22,7 +22,7 @@ std::vector<std::string> all_fixtures() {
 
 void check_inference(const std::string& name, Kernels kernels) {
   CAPTURE(name);
-  Loaded loaded(fixture(name), {DType::f32, kernels, 2});
+  Loaded loaded(fixture(name), {WeightType::f32, kernels, 2});
   const Tensor output = loaded.engine.forward(loaded.blocks, expected(name, "input"), lengths);
   CHECK(largest_difference(output, expected(name, "output")) < 1e-4);
 
@@ -57,7 +57,7 @@ TEST_CASE("input gradients match transformers") {
   for (const std::string& name : all_fixtures()) {
     for (const Kernels kernels : {Kernels::tuned, Kernels::libtorch}) {
       CAPTURE(name);
-      Loaded loaded(fixture(name), {DType::f32, kernels});
+      Loaded loaded(fixture(name), {WeightType::f32, kernels});
       std::vector<Tensor> inputs{expected(name, "input")};
       for (const auto& block : loaded.blocks) {
         inputs.push_back(loaded.engine.forward({&block, 1}, inputs.back(), lengths));
@@ -89,7 +89,7 @@ TEST_CASE("a gradient through 16-bit weights is that through the same weights as
     return loaded.engine.backward(*loaded.blocks[0], expected(name, "input"),
                                   expected(name, "output_gradient"), lengths);
   };
-  CHECK(largest_difference(gradient({}), gradient({DType::f32})) < 1e-6);
+  CHECK(largest_difference(gradient({}), gradient({WeightType::f32})) < 1e-6);
 }
 
 }  // namespace

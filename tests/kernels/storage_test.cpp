@@ -48,16 +48,22 @@ TEST_CASE_TEMPLATE("infinities and NaN stay what they are", Element, Float16, BF
 }
 
 TEST_CASE("packing reads unaligned bytes, and reports what overflows") {
-  const auto fits = [](DType dtype, float value) {
+  const auto fits = [](WeightType type, float value) {
     std::array<std::byte, 5> bytes{};
     std::memcpy(&bytes[1], &value, sizeof value);
-    PackedMatrix matrix(dtype, 1, 1, reserve_memory(64, PageSize::normal));
+    PackedMatrix matrix(type, 1, 1, reserve_memory(4096, PageSize::normal));
     return matrix.pack(0, 1, {&bytes[1], DType::f32, 1, 1});
   };
-  CHECK(fits(DType::f16, 65519));
-  CHECK_FALSE(fits(DType::f16, -65520));
-  CHECK(fits(DType::bf16, 1e38F));
-  CHECK_FALSE(fits(DType::bf16, std::numeric_limits<float>::max()));
+  CHECK(fits(WeightType::f16, 65519));
+  CHECK_FALSE(fits(WeightType::f16, -65520));
+  CHECK(fits(WeightType::bf16, 1e38F));
+  CHECK_FALSE(fits(WeightType::bf16, std::numeric_limits<float>::max()));
+  for (const WeightType type : {WeightType::int8, WeightType::int4}) {
+    CHECK(fits(type, -3000));
+    for (const float value : {-4e4F, 3e38F, infinity, -infinity, std::nanf("")}) {
+      CHECK_FALSE(fits(type, value));
+    }
+  }
 }
 
 TEST_CASE("a float16 cache saturates") {

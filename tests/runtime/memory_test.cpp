@@ -46,9 +46,10 @@ TEST_CASE_FIXTURE(Machine, "a version 1 cgroup is found, though a container moun
 /// A block takes 9,744 bytes and its default cache 256; scratch takes 800.
 struct Planning {
   MemoryPlan plan(std::uint64_t free = 1'000'000) const {
-    return plan_memory(config, {{.num_blocks = 12, .hidden_size = 1}, 9744, 1}, free);
+    return plan_memory(config, {{.num_blocks = 12, .hidden_size = 1}, 9744, 1, smaller}, free);
   }
 
+  std::vector<std::pair<WeightType, std::uint64_t>> smaller;
   NodeConfig config{.max_batch_size = 10};
 };
 
@@ -70,6 +71,14 @@ TEST_CASE_FIXTURE(Planning, "blocks that were asked for overrule an estimate, bu
   CHECK(plan(1000).blocks == 6);
   config.max_memory = 1000;
   check_fails(Fault::mistake, "59.4 KiB with cache and scratch, and max_memory", [&] { plan(); });
+}
+
+TEST_CASE_FIXTURE(Planning, "what does not fit is told what smaller weights would take") {
+  smaller = {{WeightType::int8, 4744}, {WeightType::int4, 2744}};
+  config.blocks = {2, 8};
+  config.max_memory = 1000;
+  check_fails(Fault::mistake, "--weights int8 they would take 30.1 KiB", [&] { plan(); });
+  check_fails(Fault::mistake, "--weights int4 they would take 18.4 KiB", [&] { plan(); });
 }
 
 TEST_CASE_FIXTURE(Planning, "a plan that could serve nothing is refused") {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cstring>
 
 #include "kernels/simd/instruction_set.hpp"
 #include "runtime/base/elements.hpp"
@@ -11,7 +10,7 @@ namespace floret::simd {
 
 /// The sums of `Height` rows and `Panels` panels, which stay in registers.
 template <class Lanes, class Element, int Height, int Panels>
-class Tile {
+class FloatTile {
 public:
   static void multiply(const Product& product, std::ptrdiff_t row, std::ptrdiff_t panel) {
     const auto stride = static_cast<std::ptrdiff_t>(product.panel_stride / sizeof(Element));
@@ -22,7 +21,7 @@ public:
     std::ptrdiff_t start_stride = product.start_stride;
     if (start) start += row * start_stride + panel * panel_width;
     for (std::ptrdiff_t k = 0; k < product.depth; k += run_depth) {
-      Tile tile;
+      FloatTile tile;
       tile.sum(product.input.from(row, k), weights + k * panel_width, stride,
                product.depth - k < run_depth ? product.depth - k : run_depth, product.prefetch);
       tile.store(start, start_stride, output);
@@ -67,35 +66,13 @@ private:
   std::array<std::array<Vector, width>, Height> sums_{};
 };
 
-/// A low tile takes several panels, to have enough independent sums in flight.
-template <class Lanes, class Element, int Height, int Panels = (Height < 3 ? 4 / Height : 1)>
-void multiply_band(const Product& product, int row, int panel = 0) {
-  for (; panel + Panels <= product.panel_count; panel += Panels) {
-    Tile<Lanes, Element, Height, Panels>::multiply(product, row, panel);
-  }
-  if constexpr (Panels > 1) multiply_band<Lanes, Element, Height, Panels / 2>(product, row, panel);
-}
+template <class Lanes, class Element>
+struct FloatTiles {
+  static constexpr int height = tile_rows;
+  static constexpr int panels(int rows) { return Lanes::panels(rows); }
 
-template <class Lanes, class Element, int Height = tile_rows>
-void multiply_rows(const Product& product, int row, int count) {
-  if (count == Height) {
-    multiply_band<Lanes, Element, Height>(product, row);
-  } else if constexpr (Height > 1) {
-    multiply_rows<Lanes, Element, Height - 1>(product, row, count);
-  }
-}
-
-template <class Lanes>
-void multiply(const Product& product) {
-  with_element(product.dtype, [&]<class Element>(Element) {
-    // Bands of even height: eight rows go faster as four and four than as six and two.
-    int row = 0;
-    for (int bands = divide_up(product.rows, tile_rows); bands > 0; --bands) {
-      const int count = divide_up(product.rows - row, bands);
-      multiply_rows<Lanes, Element>(product, row, count);
-      row += count;
-    }
-  });
-}
+  template <int Height, int Panels>
+  using Tile = FloatTile<Lanes, Element, Height, Panels>;
+};
 
 }  // namespace floret::simd
