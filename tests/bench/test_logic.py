@@ -9,7 +9,7 @@ import torch
 from bench.against_peers import Standing
 from bench.figures import Target, Work, alternate, judge
 from bench.models import Model
-from bench.peer import Peer, PeerError, first_known, parse_batched_bench
+from bench.peer import Peer, PeerError, first_known, parse_batched_bench, time_batches
 from bench.trials import Entry, climb
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -24,10 +24,15 @@ main: n_kv_max = 512, n_batch = 2048
 
 
 def test_a_peers_rates_come_from_the_line_of_the_work():
-    assert parse_batched_bench(TABLE, Work(32, 32)) == {"prefill": 64, "decode": 20}
-    assert parse_batched_bench(TABLE, Work(32, 32, 8)) == {"prefill": 100, "decode": 80}
+    assert parse_batched_bench(TABLE, Work(32, 32)) == [{"prefill": 64, "decode": 20}]
+    assert parse_batched_bench(TABLE, Work(32, 32, 8)) == [{"prefill": 100, "decode": 80}]
+
+
+def test_a_peer_that_loses_its_result_is_run_again_a_few_times():
+    outputs = iter([("", ""), ("", TABLE)])
+    assert time_batches(lambda _: next(outputs), Work(32, 32), 1) == [{"prefill": 64, "decode": 20}]
     with pytest.raises(PeerError, match="no result for 256 tokens"):
-        parse_batched_bench(TABLE, Work(256, 32))
+        time_batches(lambda _: (TABLE, ""), Work(256, 32), 1)
 
 
 def test_a_flag_is_known_only_as_a_whole_word():
@@ -43,7 +48,7 @@ def test_trials_keep_the_settings_that_gain():
         return math.prod(gains[name] for name in entry.settings)
 
     choices = [["repack"], ["worse"], [], ["noise"], ["good", "better"]]
-    assert climb(Entry(PEER, "F16"), choices, rate).settings == ("repack", "better")
+    assert climb(Entry(PEER, "F16", ("worse",)), choices, rate).settings == ("better", "repack")
 
 
 def test_the_ratio_is_against_the_fastest_peer():

@@ -5,12 +5,22 @@ from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
 
-from bench.figures import Phase, Rates, Target, Work, alternate, heading, judge, median_rate, show
+from bench.figures import (
+    PHASES,
+    Phase,
+    Rates,
+    Target,
+    Work,
+    alternate,
+    heading,
+    judge,
+    median_rate,
+    show,
+)
 from bench.models import Model
 from bench.rig import Rig, Subject
 from bench.trials import Entry
 
-PHASES: list[Phase] = ["prefill", "decode"]
 LEVEL = Target(1.0)
 DECODE_TARGETS = {
     ("1B", "int8"): Target(1.1),
@@ -22,6 +32,8 @@ DECODE_TARGETS = {
 BANDWIDTH_SHARE = 0.88
 OVER_PEER_BATCHED = Target(1.05)
 OVER_ONE_SESSION = Target(3.0)
+# Below so many bytes of weights times tokens, page faults would show: a peer warms up first.
+BRIEF_RUN = 1e11
 
 
 class Standing(NamedTuple):
@@ -69,7 +81,9 @@ class Race:
 
     def _run_peer(self, entry: Entry) -> Rates:
         file = self._rig.files.get(self._model, entry.file_type, self._model.blocks)
-        return entry.peer.run(file, entry.settings, self._work, self._rig.threads)
+        work, threads = self._work, self._rig.threads
+        is_brief = file.stat().st_size * work.sessions * work.prompt_tokens < BRIEF_RUN
+        return entry.peer.run(file, entry.settings, work, threads, 2 if is_brief else 1)[-1]
 
 
 def short(rig: Rig, subject: Subject) -> None:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeVar
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 Phase = Literal["prefill", "decode"]
+PHASES: list[Phase] = ["prefill", "decode"]
 # Tokens a second, over all sessions.
 Rates = Mapping[Phase, float]
 

@@ -4,11 +4,12 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bench.figures import Rates, Work
 
@@ -35,8 +36,10 @@ SETTINGS = {
     "ubatch 2048": Setting(["-ub 2048"], ["-ub 2048"]),
     "unified cache": Setting(["-kvu"], []),
 }
-# In a run of fewer bytes of weights times tokens, page faults would show: it is made twice.
-BRIEF_RUN = 1e11
+ATTEMPTS = 3
+
+# Runs a program with more flags, and gives its stdout and stderr.
+Launch = Callable[[str], tuple[str, str]]
 
 
 class PeerError(Exception):
@@ -63,42 +66,64 @@ class Peer:
         batched, single, _ = SETTINGS[setting]
         return first_known(batched if self.is_batched else single, usage(self.program))
 
-    def run(self, file: Path, settings: Iterable[str], work: Work, threads: int) -> Rates:
-        command = [str(self.program), "-m", str(file), "-t", str(threads)]
+    def run(
+        self, file: Path, settings: Iterable[str], work: Work, threads: int, repeats: int
+    ) -> list[Rates]:
+        """Loads the model once, and gives the rates of each repeat."""
+        command = [str(self.program), "-m", str(file.absolute()), "-t", str(threads)]
         environment = dict(os.environ)
         for setting in settings:
             command += self.flags_for(setting)
             environment |= SETTINGS[setting].environment or {}
 
-        def output_of(flags: str) -> tuple[str, str]:
-            # Some builds leave a log in their working folder.
-            return run_program([*command, *flags.split()], env=environment, cwd=file.parent)
+        def launch(flags: str) -> tuple[str, str]:
+            done = run_program([*command, *flags.split()], environment)
+            if done.returncode != 0:
+                raise PeerError(f"{' '.join(done.args)} failed:\n{done.stderr[-2000:]}")
+            return done.stdout, done.stderr
 
-        prompt, new, sessions = work
         if self.is_batched:
-            context = sessions * (prompt + new)
-            is_brief = file.stat().st_size * sessions * prompt < BRIEF_RUN
-            prompts = f"{prompt},{prompt}" if is_brief else prompt
-            table = output_of(f"-c {context} -npp {prompts} -ntg {new} -npl {sessions}")
-            return parse_batched_bench("".join(table), work)
-        has_depth = first_known(["-d"], usage(self.program))
-        decode = f"-n {new} -d {prompt}" if has_depth else f"-n 0 -gp {prompt},{new}"
-        return {
-            "prefill": parse_llama_bench(output_of(f"-r 1 -o json -p {prompt} -n 0")[0]),
-            "decode": parse_llama_bench(output_of(f"-r 1 -o json -p 0 {decode}")[0]),
-        }
+            return time_batches(launch, work, repeats)
+        has_depth = bool(first_known(["-d"], usage(self.program)))
+        return time_phases(launch, work, repeats, has_depth)
 
 
-def run_program(command: list[str], **options: Any) -> tuple[str, str]:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
-    if done.returncode != 0:
-        raise PeerError(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return done.stdout, done.stderr
+def time_batches(launch: Launch, work: Work, repeats: int) -> list[Rates]:
+    prompt, new, sessions = work
+    prompts = ",".join([str(prompt)] * repeats)
+    # Its log has a thread of its own, which now and then loses the last line at the exit.
+    for _ in range(ATTEMPTS):
+        output = launch(f"-c {sessions * (prompt + new)} -npp {prompts} -ntg {new} -npl {sessions}")
+        runs = parse_batched_bench("".join(output), work)
+        if len(runs) == repeats:
+            return runs
+    raise PeerError(f"llama-batched-bench printed no result for {work}:\n{output[1][-2000:]}")
+
+
+def time_phases(launch: Launch, work: Work, repeats: int, has_depth: bool) -> list[Rates]:
+    def rates(flags: str) -> list[float]:
+        (test,) = json.loads(launch(f"-r {repeats} -o json {flags}")[0])
+        return list(test["samples_ts"])
+
+    prompt, new, _ = work
+    prefills = rates(f"-p {prompt} -n 0")
+    decodes = rates(f"-p 0 -n {new} -d {prompt}" if has_depth else f"-p 0 -n 0 -gp {prompt},{new}")
+    return [{"prefill": a, "decode": b} for a, b in zip(prefills, decodes, strict=True)]
+
+
+def run_program(
+    command: list[str], environment: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    # Some builds leave a log in their working folder.
+    with tempfile.TemporaryDirectory() as folder:
+        return subprocess.run(
+            command, env=environment, cwd=folder, capture_output=True, text=True, errors="replace"
+        )
 
 
 @cache
 def usage(program: Path) -> str:
-    done = subprocess.run([program, "--help"], capture_output=True, text=True, errors="replace")
+    done = run_program([str(program), "--help"], os.environ)
     return done.stdout + done.stderr
 
 
@@ -107,15 +132,8 @@ def first_known(spellings: Iterable[str], usage: str) -> list[str]:
     return next((words for words in map(str.split, spellings) if words[0] in known), [])
 
 
-def parse_batched_bench(output: str, work: Work) -> Rates:
-    """The last run counts. The columns are PP, TG, B, N_KV, T_PP, S_PP, T_TG, S_TG, T and S."""
-    for line in reversed(output.splitlines()):
-        cells = line.replace("|", " ").split()
-        if cells[:3] == list(map(str, work)):
-            return {"prefill": float(cells[5]), "decode": float(cells[7])}
-    raise PeerError(f"llama-batched-bench printed no result for {work}:\n{output[-2000:]}")
-
-
-def parse_llama_bench(output: str) -> float:
-    (test,) = json.loads(output)
-    return float(test["avg_ts"])
+def parse_batched_bench(output: str, work: Work) -> list[Rates]:
+    """Its table's columns are PP, TG, B, N_KV, T_PP, S_PP, T_TG, S_TG, T and S."""
+    lines = (line.replace("|", " ").split() for line in output.splitlines())
+    ours = (cells for cells in lines if cells[:3] == list(map(str, work)))
+    return [{"prefill": float(cells[5]), "decode": float(cells[7])} for cells in ours]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.disturbance import Disturbance
-from bench.figures import SHORT_PROMPT, Phase, Rates, Work
+from bench.figures import PHASES, SHORT_PROMPT, Phase, Rates, Work
 from bench.gguf_files import FILE_TYPES, GgufFiles
 from bench.models import Model
 from bench.peer import Peer
@@ -16,14 +16,17 @@ from bench.peer import Peer
 # Of int4 blocks. With the head, that is more than most processors' caches hold.
 TRIAL_BYTES = 20e6
 # A setting must gain this much to be taken, and a peer come this close to the best to be measured.
-LEAST_GAIN = 1.02
+LEAST_GAIN = 1.03
 CONTENDER_SHARE = 0.85
 DEFAULT_UBATCH = 512
+SHORT_REPEATS = 2
 
 # Settings that exclude each other.
 Choice = list[str]
 # How the weights lie in memory, for which a short prompt is trial enough.
 WEIGHT_CHOICES = [["repack"], ["huge pages"], ["merged QKV"]]
+# These seldom hurt, so they stay on unless a trial shows that they do.
+PRESUMED = ["repack", "huge pages"]
 
 
 class Entry(NamedTuple):
@@ -33,6 +36,9 @@ class Entry(NamedTuple):
     file_type: str
     settings: tuple[str, ...] = ()
 
+    def toggled(self, setting: str) -> "Entry":
+        return self._replace(settings=tuple(sorted({*self.settings} ^ {setting})))
+
     def __str__(self) -> str:
         return f"{self.peer.name} ({', '.join([self.file_type, *self.settings])})"
 
@@ -41,8 +47,7 @@ def climb(start: Entry, choices: Iterable[Choice], rate: Callable[[Entry], float
     """Makes each choice in turn, and keeps its fastest alternative if that gains."""
     best = start
     for alternatives in choices:
-        changed = (best._replace(settings=(*best.settings, name)) for name in alternatives)
-        fastest = max(changed, key=rate, default=best)
+        fastest = max(map(best.toggled, alternatives), key=rate, default=best)
         if rate(fastest) > LEAST_GAIN * rate(best):
             best = fastest
     return best
@@ -68,7 +73,7 @@ class Trials:
         self._threads = threads
         self._record = record
         self._kept: dict[str, Rates] = json.loads(record.read_text()) if record.exists() else {}
-        self._known = dict(self._kept)
+        self._known: dict[str, Rates] = dict(self._kept)
 
     def contenders(self, model: Model, weights: str, work: Work, phase: Phase) -> list[Entry]:
         """Each peer at its best, but for those that are clearly behind."""
@@ -80,16 +85,22 @@ class Trials:
     def _best_entry(
         self, peer: Peer, model: Model, weights: str, work: Work, phase: Phase
     ) -> Entry:
-        def rate_at(load: Work) -> Callable[[Entry], float]:
-            return lambda entry: self._rates(entry, model, load)[phase]
+        def rate(load: Work, of: Phase) -> Callable[[Entry], float]:
+            return lambda entry: self._rates(entry, model, load)[of]
 
         def known(choices: Iterable[Choice]) -> list[Choice]:
             return [list(filter(peer.flags_for, alternatives)) for alternatives in choices]
 
-        briefly = rate_at(work._replace(prompt_tokens=min(work.prompt_tokens, SHORT_PROMPT)))
-        entry = max((Entry(peer, file_type) for file_type in FILE_TYPES[weights]), key=briefly)
-        entry = climb(entry, known(WEIGHT_CHOICES), briefly)
-        return climb(entry, known(choices_for(work, phase)), rate_at(work))
+        brief = work._replace(prompt_tokens=min(work.prompt_tokens, SHORT_PROMPT))
+        presumed = tuple(sorted(filter(peer.flags_for, PRESUMED)))
+        starts = [Entry(peer, file_type, presumed) for file_type in FILE_TYPES[weights]]
+        # One slow trial can mislead a climb, so the other phase's winner is considered too.
+        layouts = [
+            climb(max(starts, key=speed), known(WEIGHT_CHOICES), speed)
+            for speed in (rate(brief, each) for each in PHASES)
+        ]
+        layout = max(layouts, key=rate(brief, phase))
+        return climb(layout, known(choices_for(work, phase)), rate(work, phase))
 
     def _rates(self, entry: Entry, model: Model, work: Work) -> Rates:
         program = entry.peer.program
@@ -100,7 +111,9 @@ class Trials:
         blocks = max(2, math.ceil(TRIAL_BYTES / model.block_bytes("int4")))
         file = self._files.get(model, entry.file_type, blocks)
         disturbance = Disturbance()
-        rates: Rates = entry.peer.run(file, entry.settings, work, self._threads)
+        repeats = SHORT_REPEATS if work.prompt_tokens <= SHORT_PROMPT else 1
+        runs = entry.peer.run(file, entry.settings, work, self._threads, repeats)
+        rates: Rates = {phase: max(run[phase] for run in runs) for phase in PHASES}
         self._known[key] = rates
         if not disturbance.share():
             self._keep(key, rates)
