@@ -29,12 +29,17 @@ def draft(checkpoints, tmp_path_factory):
     return folder
 
 
+def near_and_far(swarm):
+    near, far = (swarm.network.add_host(name) for name in ("near", "far"))
+    swarm.network.delay(far, DELAY)
+    return near, far
+
+
 @pytest.fixture(scope="module")
 def distant(checkpoints, tmp_path_factory):
     """Two nodes on a host `near`, and a host `far` whose link to them is slow."""
     with LocalSwarm(tmp_path_factory.mktemp("distant")) as swarm:
-        near, far = (swarm.network.add_host(name) for name in ("near", "far"))
-        swarm.network.delay(far, DELAY)
+        near, far = near_and_far(swarm)
         swarm.serve(checkpoints / "llama", ["0:1", "1:4"], host=near, threads=1)
         yield swarm, near, far
 
@@ -51,6 +56,17 @@ def test_right_and_wrong_drafts_change_nothing(distant, tiny, draft, source, ask
     counts = answer.summary["speculation"]
     assert counts["accepted"] > 10
     assert counts["rejected"] > 0
+
+
+@pytest.mark.parametrize("weights", ["bf16", "f16", "int8", "int4"])
+def test_drafts_change_nothing_with_any_weight_type(swarm, tiny, weights):
+    near, far = near_and_far(swarm)
+    swarm.serve(tiny, ["0:4"], host=near, weights=weights, threads=1)
+    asked = GREEDY | {"max_new_tokens": 100}
+    answer = swarm.generate(tiny, host=far, **asked)
+    assert answer.tokens == swarm.generate(tiny, host=near, no_speculation=True, **asked).tokens
+    assert answer.summary["speculation"]["accepted"] > 0
+    assert answer.summary["speculation"]["rejected"] > 0
 
 
 def test_drafts_overlap_on_a_slow_link_and_stop_at_the_end_of_the_context(distant, tiny):
@@ -70,8 +86,7 @@ def test_drafts_overlap_on_a_slow_link_and_stop_at_the_end_of_the_context(distan
 
 @pytest.mark.parametrize("source", ["lookup", "model"])
 def test_nodes_are_killed_under_drafts(swarm, tiny, draft, source):
-    near, far = (swarm.network.add_host(name) for name in ("near", "far"))
-    swarm.network.delay(far, DELAY)
+    near, far = near_and_far(swarm)
     swarm.start(host=near).wait_ready()
     nodes = swarm.serve(tiny, ["0:1", "1:3", "3:4"], host=near, threads=1)
     asked = SAMPLED | {"max_new_tokens": 400}
