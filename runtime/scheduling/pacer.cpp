@@ -15,8 +15,8 @@ constexpr int remeasure_after = 16;
 // A slow device still has to open sessions, train and shut down.
 constexpr Duration longest_pass = 5s;
 constexpr int least_full_slice = 32;
-// Each arrival renews a gather's patience, up to this many times in all.
-constexpr int longest_gather = 8;
+// Each arrival renews a gather's patience, up to this many times its length in all.
+constexpr int longest_gather = 2;
 
 bool includes(const Batch& batch, CacheId session) {
   return std::ranges::find(batch, session, &Task::cache) != batch.end();
@@ -36,20 +36,22 @@ std::optional<Time> Pacer::gather_until(const Batch& waiting, Time now) const {
     latest = std::max(latest, task.rank.arrival);
   }
   if (tokens >= max_batch_size_ ||
-      std::ranges::count_if(waiting, &Task::is_decode) >= group_size(waiting, now)) {
+      std::ranges::count_if(waiting, &Task::is_decode) >= std::floor(group_size(waiting, now))) {
     return std::nullopt;
   }
-  // Waiting half a pass for a session costs these as much as it saves that one.
+  // Sessions that were joined once save a reading of the weights in every later round. That is
+  // worth waiting one pass for, unless the pass is so large that the reading hardly counts.
   const Task& first = waiting.front();
-  const Duration patience = quickest_block_ * first.blocks.size() / 2;
+  const Duration patience =
+      std::min(usual_pass_.most(), 2 * quickest_block_ * first.blocks.size());
   const Duration limit = longest_gather * patience;
   const Time until = std::min(latest + patience, std::max(free_since_, first.rank.arrival) + limit);
   if (now >= until) return std::nullopt;
 
   for (const auto& [session, decoder] : decoders_) {
     const Time due = decoder.left + decoder.away.least();
-    if (decoder.away.is_known() && due <= until && now < due + limit && decoder.is_active(now) &&
-        decoder.blocks == first.blocks && !includes(waiting, session)) {
+    if (decoder.away.is_known() && due <= until && now < due + patience &&
+        decoder.is_active(now) && decoder.blocks == first.blocks && !includes(waiting, session)) {
       return until;
     }
   }
@@ -57,24 +59,27 @@ std::optional<Time> Pacer::gather_until(const Batch& waiting, Time now) const {
 }
 
 // Sessions that all went round a chain together would keep only one of its nodes busy. So they go
-// in as many groups as fit into a round, but no more than there are nodes from here on.
-int Pacer::group_size(const Batch& waiting, Time now) const {
+// in as many groups as fit into a round, but no more than the route has nodes.
+double Pacer::group_size(const Batch& waiting, Time now) const {
   const Task& first = waiting.front();
-  int sessions = static_cast<int>(std::ranges::count_if(waiting, &Task::is_decode));
+  auto sessions = static_cast<double>(std::ranges::count_if(waiting, &Task::is_decode));
   for (const auto& [session, decoder] : decoders_) {
-    sessions += decoder.blocks == first.blocks && decoder.is_active(now) &&
-                !includes(waiting, session);
+    sessions +=
+        decoder.blocks == first.blocks && decoder.is_active(now) && !includes(waiting, session);
   }
   const auto leader = std::ranges::find_if(waiting, &Task::is_decode);
-  const auto known = leader == waiting.end() ? decoders_.end() : decoders_.find(leader->cache);
-  if (known == decoders_.end() || usual_pass_.least() == 0s) return sessions;
-  const double round = 1 + to_seconds(known->second.away.least()) / to_seconds(usual_pass_.least());
-  const auto groups = static_cast<int>(std::lround(std::min(round, 1.0 + leader->nodes_ahead)));
-  return (sessions + groups - 1) / groups;
+  const Task& step = leader == waiting.end() ? first : *leader;
+  double groups = step.route_nodes;
+  if (const auto known = decoders_.find(step.cache);
+      known != decoders_.end() && known->second.away.is_known() && usual_pass_.least() > 0s) {
+    const double round = 1 + to_seconds(known->second.away.most()) / to_seconds(usual_pass_.least());
+    groups = std::min(groups, std::round(round));
+  }
+  return sessions / groups;
 }
 
 Batch Pacer::start(Batch& waiting, Time now) {
-  const int seats = group_size(waiting, now);
+  const auto seats = static_cast<int>(std::ceil(group_size(waiting, now)));
   std::erase_if(decoders_, [](const auto& entry) { return entry.second.closed.stop_requested(); });
   running_ = {.started = now, .blocks = waiting.front().blocks.size()};
   Batch pass;

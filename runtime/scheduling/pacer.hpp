@@ -56,7 +56,7 @@ private:
     int prompt_tokens = 0;
   };
 
-  int group_size(const Batch& waiting, Time now) const;
+  double group_size(const Batch& waiting, Time now) const;
   void board(const Task& step, Time now);
   int room_for_prompts(Time first_arrival, Time now) const;
 

@@ -44,7 +44,7 @@ struct Task {
   std::vector<StepRow> rows;
   std::vector<int> reorder;
   Key prefix_root{};       ///< Only sessions with the same one share pages.
-  int nodes_ahead = 0;     ///< On the step's route.
+  int route_nodes = 1;     ///< About how many its route has.
   bool is_prompt = false;  ///< All or the rest of a step that is not short.
   int slice = 0;           ///< How many of a prompt's tokens its pass may compute.
 

@@ -20,6 +20,12 @@ Key prefix_root(const PeerId& owner, const Open& open, const Arithmetic& arithme
                            arithmetic.kernels));
 }
 
+/// A step names only the nodes that follow. Those before are taken to be of this one's size.
+int route_nodes(const Step& step, BlockRange blocks) {
+  const int before = (blocks.begin + blocks.size() / 2) / blocks.size();
+  return std::max(before, blocks.begin > 0 ? 1 : 0) + 1 + static_cast<int>(step.onward.size());
+}
+
 }  // namespace
 
 Session::Session(Host& host, const Caller& owner, RequestId request, const Open& open, Time now)
@@ -101,7 +107,7 @@ void Session::submit_rest(const Running& running, std::vector<int> reorder, Time
                          .rows = running.rest.rows,
                          .reorder = std::move(reorder),
                          .prefix_root = prefix_root_,
-                         .nodes_ahead = static_cast<int>(running.step.onward.size()),
+                         .route_nodes = route_nodes(running.step, blocks_),
                          .is_prompt = !is_short(running.step.rows),
                          .cancelled = cancel_.get_token()});
 }

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from swarm_tools import assert_recovered, question
 
 CACHING = {"prefix_cache": "on", "threads": 1}
@@ -16,9 +17,11 @@ def with_ids(ids, new_tokens=4):
     return question(new_tokens=new_tokens) | {"prompt_ids": ",".join(map(str, ids))}
 
 
-def test_a_hit_then_a_miss_downstream_and_then_a_kill(swarm, tiny):
+@pytest.mark.parametrize("weights", ["f32", "bf16", "int8", "int4"])
+def test_a_hit_then_a_miss_downstream_and_then_a_kill(swarm, tiny, weights):
+    settings = CACHING | {"weights": weights}
     asked = question(prompt_tokens=300)
-    first, second = swarm.serve(tiny, ["0:2", "2:4"], **CACHING)
+    first, second = swarm.serve(tiny, ["0:2", "2:4"], **settings)
     reference = swarm.generate(tiny, **asked)
     assert reused(swarm, first, second) == [0, 0]
 
@@ -26,12 +29,12 @@ def test_a_hit_then_a_miss_downstream_and_then_a_kill(swarm, tiny):
     assert reused(swarm, first, second) == [288, 288]
 
     second.stop()
-    (cold,) = swarm.serve(tiny, ["2:4"], **CACHING)
+    (cold,) = swarm.serve(tiny, ["2:4"], **settings)
     answer = swarm.stream(tiny, lockstep=True, **asked).pause_after(10)
     assert reused(swarm, first, cold) == [576, 0]
 
     # What is replayed to the spares is the first node's outputs, as its cache gave them.
-    spares = swarm.serve(tiny, ["2:3", "3:4"], **CACHING)
+    spares = swarm.serve(tiny, ["2:3", "3:4"], **settings)
     cold.kill()
     assert_recovered(answer, reference)
     assert reused(swarm, *spares) == [0, 0]

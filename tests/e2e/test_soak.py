@@ -39,7 +39,7 @@ def replace_one(swarm, nodes, seeded):
 
 @pytest.mark.parametrize("seconds", [20, pytest.param(600, marks=pytest.mark.long)])
 def test_soak(swarm, tiny, seconds):
-    steady = swarm.serve(tiny, STEADY, threads=1)
+    steady = swarm.serve(tiny, STEADY, threads=1, prefix_cache="on")
     peers = [node.address for node in steady]
     # Every other one keeps its identity; the rest come back as strangers.
     nodes = [

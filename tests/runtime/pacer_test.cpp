@@ -39,9 +39,8 @@ struct Chain {
                                                     .blocks = {0, 10},
                                                     .input = Tensor(DType::f32, {tokens, 0}),
                                                     .cache = session,
-                                                    .nodes_ahead =
-                                                        static_cast<int>(nodes.size() - node - 1),
-                                                    .is_prompt = session == prompter,
+                                                    .route_nodes = static_cast<int>(nodes.size()),
+.is_prompt = session == prompter,
                                                     .cancelled = closing[session].get_token()}));
   }
 
@@ -122,6 +121,10 @@ struct Chain {
 
 TEST_CASE("sessions that decode through one node come to share every pass") {
   Chain chain(1);
+  SUBCASE("their client is quick") {}
+  SUBCASE("it takes most of a pass") {
+    for (CacheId session = 0; session < 8; ++session) chain.latency[session] = 8ms;
+  }
   chain.decode(8);
   chain.run(1s);
   CHECK(chain.nodes[0].sizes == Sizes{8});
@@ -169,6 +172,16 @@ TEST_CASE("sessions go round a chain in even groups, which keep every node busy"
       CHECK(node.sizes == Sizes{sessions / length});
       CHECK(node.busy > 850ms);
     }
+  }
+}
+
+TEST_CASE("sessions that do not divide evenly leave no node of a chain waiting for one more") {
+  Chain chain(2);
+  chain.decode(3);
+  chain.run(1s);
+  for (const auto& node : chain.nodes) {
+    CHECK(node.busy > 800ms);
+    CHECK(node.gathered < 20ms);
   }
 }
 

@@ -185,6 +185,13 @@ TEST_CASE_FIXTURE(OpenSession, "a prompt goes on from wherever the device stoppe
   CHECK(values_of(last_reply.tensors.at(0)) == values_of(hidden(80, 4)));
 }
 
+TEST_CASE_FIXTURE(OpenSession, "a step's task counts the nodes before and after this one") {
+  Step first = decode(1, 0, 0);
+  first.onward = {{{Address::loopback(2)}, 20}};
+  step(first);
+  CHECK(run_task().route_nodes == 3);
+}
+
 TEST_CASE_FIXTURE(OpenSession, "a token with a draft counts as decoding") {
   for (std::uint64_t epoch = 0; const int tokens : {17, 18}) {
     step({.session = id, .epoch = ++epoch, .rows = {{0, 0, tokens}}}, owner, tokens);
