@@ -14,13 +14,15 @@ constexpr Duration time_to_open = std::chrono::minutes(2);
 void Inbox::push(Message message) {
   std::unique_lock lock(mutex_);
   if (messages_.size() >= max_unread) messages_.pop_front();
-  messages_.push_back(std::move(message));
+  const auto* done = messages_.emplace_back(std::move(message)).as<StepDone>();
+  if (copies_can_wait_ && done && done->handed_on) return;
   lock.unlock();
   arrived_.notify_one();
 }
 
-std::optional<Message> Inbox::pop(Time deadline) {
+std::optional<Message> Inbox::pop(Time deadline, bool copies_can_wait) {
   std::unique_lock lock(mutex_);
+  copies_can_wait_ = copies_can_wait;
   if (!arrived_.wait_until(lock, deadline, [&] { return !messages_.empty(); })) return std::nullopt;
   Message message = std::move(messages_.front());
   messages_.pop_front();

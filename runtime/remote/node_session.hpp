@@ -14,12 +14,14 @@ namespace floret {
 class Inbox {
 public:
   void push(Message message);
-  std::optional<Message> pop(Time deadline);
+  /// If `copies_can_wait`, a node's copy of what it handed on does not end the wait by itself.
+  std::optional<Message> pop(Time deadline, bool copies_can_wait);
 
 private:
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<Message> messages_;
+  bool copies_can_wait_ = false;
 };
 
 /// A session on one node, from the request to open it until this is dropped.

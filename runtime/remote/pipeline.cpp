@@ -10,6 +10,7 @@ namespace {
 
 // A hand-over can be lost with its connection. A needless copy costs little: the node drops it.
 constexpr Duration relay_after = std::chrono::seconds(1);
+constexpr Duration read_copies_within = std::chrono::milliseconds(50);
 // Enough for the drafts that one slow link can hold.
 constexpr std::size_t least_window = 4;
 // While the first chunk and the last one cross the chain, some of its nodes are idle.
@@ -78,10 +79,18 @@ void Pipeline::send(Flight& flight) {
   flight.relay_at = Time::max();
 }
 
+bool Pipeline::Flight::is_overtaken() const {
+  return std::ranges::any_of(std::span(replies).subspan(awaited()),
+                             [](const auto& reply) { return reply.has_value(); });
+}
+
 void Pipeline::await_news() {
   Time wake = progressed_ + hung_after_;
   for (const Flight& flight : flights_) wake = std::min(wake, flight.relay_at);
-  if (auto message = inbox_.pop(wake)) {
+  // Waking for every node's copy would take a core from the next node, if that is on this machine.
+  const bool copies_can_wait = std::ranges::none_of(flights_, &Flight::is_overtaken);
+  if (auto message =
+          inbox_.pop(std::min(wake, Clock::now() + read_copies_within), copies_can_wait)) {
     accept(std::move(*message));
     return;
   }

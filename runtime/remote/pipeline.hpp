@@ -36,6 +36,8 @@ private:
     Time relay_at = Time::max();
 
     std::size_t awaited() const { return boundaries.size() - 1; }
+    /// A later node's reply has come before the awaited one.
+    bool is_overtaken() const;
   };
 
   int chunk_tokens_for(std::int64_t tokens) const;
