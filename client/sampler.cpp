@@ -129,7 +129,7 @@ double log_probability(std::span<const float> logits, TokenId id) {
   static const InstructionSet& loops = choose_instruction_set();
   std::vector<float> weights(logits.begin(), logits.end());
   // The total that this returns is a float, in which a long tail would be lost.
-  loops.exponentiate(weights.data(), static_cast<int>(weights.size()), 1, 0);
+  loops.exponentiate(weights.data(), static_cast<int>(weights.size()), 1, 0, 0);
   const double total = fold_in_lanes(weights, 0.0, std::plus());
   return double{logits[id]} - highest(logits) - std::log(total);
 }

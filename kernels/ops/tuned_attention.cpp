@@ -1,6 +1,7 @@
 #include "kernels/ops/tuned_attention.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 namespace floret {
@@ -8,50 +9,97 @@ namespace {
 
 /// About how many queries share one reading of the pages.
 constexpr int tile_queries = 24;
+/// Keys are weighed in spans, cut by absolute position, and the spans' results are merged in order.
+/// So it changes no bit whether one thread takes all the spans of a query, or several share them.
+constexpr int span_tokens = 8 * page_tokens;
+/// Bounds the scratch that sharing takes.
+constexpr int most_partial_rows = 1 << 16;
+
+/// What some keys contribute to each query of a tile.
+struct Partial {
+  Partial(Scratch& scratch, int rows, int head_size)
+      : sums(scratch.take(rows, head_size)),
+        weights(reinterpret_cast<Softmax*>(scratch.take(1, 2 * rows).data)) {}
+
+  Rows sums;
+  Softmax* weights;
+};
 
 /// One thread's rows, one for each query of a tile.
 struct Workspace {
+  Workspace(Scratch& scratch, int rows, int head_size)
+      : queries(scratch.take(rows, head_size)),
+        scores(scratch.take(rows, span_tokens)),
+        whole(scratch, rows, head_size),
+        latest(scratch, rows, head_size) {}
+
   Rows queries;
   Rows scores;
-  Rows sums;
-  float* totals;
+  Partial whole;
+  Partial latest;
 };
 
-/// The queries of a few consecutive tokens that share one KV head, token by token.
+/// The queries of a few consecutive tokens of one span that share one KV head, token by token.
 /// A query's sums run over its own keys in order of position, whichever tile it is in.
 class Tile {
 public:
   Tile(const Attention& attention, const KvStore& cache, const Segment& tokens, int kv_head,
-       const InstructionSet& simd, const Workspace& space)
+       const InstructionSet& simd)
       : attention_(attention),
         cache_(cache),
         tokens_(tokens),
         simd_(simd),
         multiply_(simd.multiplier(weight_type_of(cache.layout().dtype)).multiply),
-        space_(space),
         kv_head_(kv_head),
         group_(attention.heads / attention.kv_heads),
         rows_(tokens.count * group_) {}
 
-  void attend(Rows queries, Rows output) const {
+  int spans() const { return tokens_.position / span_tokens + 1; }
+
+  void gather(Rows queries, const Workspace& space) const {
     for (int row = 0; row < rows_; ++row) {
-      std::copy_n(place(queries, row), attention_.head_size, space_.queries[row]);
+      std::copy_n(place(queries, row), attention_.head_size, space.queries[row]);
     }
-    score_keys();
+  }
+
+  void weigh_span(int span, const Workspace& space, const Partial& result) const {
+    const int begin = span * span_tokens;
+    const int end = std::min(begin + span_tokens, tokens_.position + tokens_.count);
+    score_keys(begin, end, space);
     for (int row = 0; row < rows_; ++row) {
       const float slope = attention_.slopes.empty() ? 0 : attention_.slopes[head(row)];
-      const int seen = tokens_.position + row / group_ + 1;
-      space_.totals[row] = simd_.exponentiate(space_.scores[row], seen, attention_.scale, slope);
+      const int distance = tokens_.position + row / group_ - begin;
+      result.weights[row] =
+          simd_.exponentiate(space.scores[row], std::min(span_tokens, distance + 1),
+                             attention_.scale, slope, distance);
     }
     // No row may touch a later value, even with a weight of zero: it could be a stale NaN.
-    const int seen_by_all = tokens_.position / page_tokens * page_tokens;
-    add_values(0, rows_, 0, seen_by_all);
+    const int seen_by_all = std::min(end, tokens_.position / page_tokens * page_tokens);
+    add_values(space.scores, rows_, begin, seen_by_all, result.sums);
     for (int token = 0; token < tokens_.count; ++token) {
-      add_values(token * group_, group_, seen_by_all, tokens_.position + token + 1);
+      const int row = token * group_;
+      add_values(space.scores.from(row), group_, seen_by_all,
+                 std::min(end, tokens_.position + token + 1), result.sums.from(row));
     }
+  }
+
+  void merge(const Partial& later, const Partial& whole) const {
     for (int row = 0; row < rows_; ++row) {
-      std::transform(space_.sums[row], space_.sums[row] + attention_.head_size, place(output, row),
-                     [scale = 1 / space_.totals[row]](float sum) { return sum * scale; });
+      Softmax& ours = whole.weights[row];
+      const Softmax& theirs = later.weights[row];
+      const float peak = std::max(ours.peak, theirs.peak);
+      const auto blend = [old = std::exp(ours.peak - peak), fresh = std::exp(theirs.peak - peak)](
+                             float a, float b) { return a * old + b * fresh; };
+      float* const sums = whole.sums[row];
+      std::transform(sums, sums + attention_.head_size, later.sums[row], sums, blend);
+      ours = {peak, blend(ours.total, theirs.total)};
+    }
+  }
+
+  void write(const Partial& whole, Rows output) const {
+    for (int row = 0; row < rows_; ++row) {
+      std::transform(whole.sums[row], whole.sums[row] + attention_.head_size, place(output, row),
+                     [scale = 1 / whole.weights[row].total](float sum) { return sum * scale; });
     }
   }
 
@@ -59,57 +107,56 @@ private:
   int head(int row) const { return kv_head_ * group_ + row % group_; }
   PageId page(int position) const { return (*tokens_.pages)[position / page_tokens]; }
 
-  /// Pages lie anywhere, so the processor cannot guess the next one.
-  std::ptrdiff_t distance_to_next_page(int position, int end) const {
-    const int next = std::min(position + page_tokens, end - 1);
-    return cache_.keys(page(next), 0) - cache_.keys(page(position), 0);
-  }
-
   float* place(Rows batch, int row) const {
     const int column = head(row) * attention_.head_size;
     return batch[tokens_.first_token + row / group_] + column;
   }
 
   /// Scores whole panels of keys. Those past a query's position are never read.
-  void score_keys() const {
-    const int end = tokens_.position + tokens_.count;
-    Product product{.input = space_.queries,
+  void score_keys(int begin, int end, const Workspace& space) const {
+    Product product{.input = space.queries,
                     .rows = rows_,
                     .depth = attention_.head_size,
                     .panel_stride = cache_.layout().key_panel_bytes()};
-    for (int position = 0; position < end; position += page_tokens) {
+    for (int position = begin; position < end; position += page_tokens) {
+      const int next = position + page_tokens;
       product.panels = cache_.keys(page(position), kv_head_);
-      product.panel_count = divide_up(std::min(page_tokens, end - position), panel_width);
-      product.prefetch = distance_to_next_page(position, end);
-      product.output = space_.scores.from(0, position);
+      product.panel_count = divide_up(std::min(next, end) - position, panel_width);
+      // Pages lie anywhere, so the processor cannot guess what is read next.
+      product.prefetch =
+          (next < end ? cache_.keys(page(next), kv_head_) : cache_.values(page(begin), kv_head_)) -
+          product.panels;
+      product.output = space.scores.from(0, position - begin);
       multiply_(product);
     }
   }
 
   /// Adds the weighted values of positions [begin, end) to some rows' sums, a page at a time.
-  void add_values(int first_row, int rows, int begin, int end) const {
+  void add_values(Rows scores, int rows, int begin, int end, Rows sums) const {
     const KvLayout& layout = cache_.layout();
     Product product{.rows = rows,
                     .panel_stride = layout.value_panel_bytes(),
                     .panel_count = layout.value_panels(),
-                    .start_stride = space_.sums.stride,
-                    .output = space_.sums.from(first_row)};
+                    .start_stride = sums.stride,
+                    .output = sums};
     for (int position = begin; position < end; position += page_tokens) {
-      product.input = space_.scores.from(first_row, position);
+      const int next = std::min(position + page_tokens, tokens_.position);
+      product.input = scores.from(0, position % span_tokens);
       product.depth = std::min(page_tokens, end - position);
       product.panels = cache_.values(page(position), kv_head_);
-      product.prefetch = distance_to_next_page(position, end);
-      product.start = position == 0 ? nullptr : product.output.data;
+      product.prefetch = (next % span_tokens == 0 ? cache_.keys(page(next), kv_head_)
+                                                  : cache_.values(page(next), kv_head_)) -
+                         product.panels;
+      product.start = position % span_tokens == 0 ? nullptr : sums.data;
       multiply_(product);
     }
   }
 
   const Attention& attention_;
   const KvStore& cache_;
-  const Segment& tokens_;
+  Segment tokens_;
   const InstructionSet& simd_;
   void (*multiply_)(const Product&);
-  const Workspace& space_;
   int kv_head_;
   int group_;
   int rows_;
@@ -119,9 +166,11 @@ private:
 std::vector<Segment> cut_into_pieces(const Batch& batch, int tokens) {
   std::vector<Segment> pieces;
   for (const Segment& segment : batch.segments) {
-    for (int done = 0; done < segment.count; done += tokens) {
-      pieces.push_back({segment.first_token + done, segment.position + done,
-                        std::min(tokens, segment.count - done), segment.pages});
+    for (int done = 0; done < segment.count; done += pieces.back().count) {
+      const int position = segment.position + done;
+      const int count =
+          std::min({tokens, segment.count - done, span_tokens - position % span_tokens});
+      pieces.push_back({segment.first_token + done, position, count, segment.pages});
     }
   }
   std::ranges::sort(pieces, std::greater{}, &Segment::position);
@@ -134,22 +183,52 @@ void attend_to_pages(const Attention& attention, const Batch& batch, Rows querie
                      const InstructionSet& simd, ThreadPool& pool, Scratch& scratch) {
   const int group = attention.heads / attention.kv_heads;
   const std::vector<Segment> pieces = cut_into_pieces(batch, divide_up(tile_queries, group));
-  int rows = 0;
-  int keys = 0;
-  for (const Segment& piece : pieces) {
-    rows = std::max(rows, piece.count * group);
-    keys = std::max(keys, piece.position + piece.count);
-  }
-  std::vector<Workspace> spaces(pool.threads());
-  for (Workspace& space : spaces) {
-    space = {scratch.take(rows, attention.head_size), scratch.take(rows, keys),
-             scratch.take(rows, attention.head_size), scratch.take(1, rows).data};
-  }
+  if (pieces.empty()) return;
+  const int rows = group * std::ranges::max(pieces, {}, &Segment::count).count;
+  std::vector<Workspace> spaces;
+  spaces.reserve(pool.threads());
+  for (int i = 0; i < pool.threads(); ++i) spaces.emplace_back(scratch, rows, attention.head_size);
+
   // One head's tiles follow each other, while its pages are in the processor's cache.
   const auto per_head = static_cast<int>(pieces.size());
-  pool.run(attention.kv_heads * per_head, [&](int task, int thread) {
-    Tile(attention, *batch.cache, pieces[task % per_head], task / per_head, simd, spaces[thread])
-        .attend(queries, output);
+  const int tiles = attention.kv_heads * per_head;
+  const auto tile_at = [&](int index) {
+    return Tile(attention, *batch.cache, pieces[index % per_head], index / per_head, simd);
+  };
+
+  const int spans = tile_at(0).spans();
+  const bool has_work_for_all = tiles >= 4 * (pool.threads() - 1);
+  if (has_work_for_all || spans <= 2 || std::int64_t{tiles} * spans * rows > most_partial_rows) {
+    pool.run(tiles, [&](int task, int thread) {
+      const Tile tile = tile_at(task);
+      const Workspace& space = spaces[thread];
+      tile.gather(queries, space);
+      tile.weigh_span(0, space, space.whole);
+      for (int span = 1; span < tile.spans(); ++span) {
+        tile.weigh_span(span, space, space.latest);
+        tile.merge(space.latest, space.whole);
+      }
+      tile.write(space.whole, output);
+    });
+    return;
+  }
+
+  // The tiles are too few to keep the threads busy, so each span is a task.
+  std::vector<Partial> partials;
+  for (int i = 0; i < tiles * spans; ++i) partials.emplace_back(scratch, rows, attention.head_size);
+  pool.run(tiles * spans, [&](int task, int thread) {
+    const Tile tile = tile_at(task / spans);
+    if (task % spans >= tile.spans()) return;
+    tile.gather(queries, spaces[thread]);
+    tile.weigh_span(task % spans, spaces[thread], partials[task]);
+  });
+  pool.run(tiles, [&](int task, int) {
+    const Tile tile = tile_at(task);
+    const int first = task * spans;
+    for (int span = 1; span < tile.spans(); ++span) {
+      tile.merge(partials[first + span], partials[first]);
+    }
+    tile.write(partials[first], output);
   });
 }
 

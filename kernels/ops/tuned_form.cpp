@@ -4,14 +4,13 @@
 
 #include "kernels/ops/form.hpp"
 #include "kernels/ops/tuned_attention.hpp"
+#include "kernels/ops/tuned_linear.hpp"
 
 namespace floret {
 namespace {
 
 /// Fewer floats than this are not worth handing to another thread.
 constexpr int task_floats = 8192;
-/// So much of a task's weights stays in the second-level cache while tile after tile uses it.
-constexpr int cached_depth = 8 * run_depth;
 
 /// The cosines and then the sines of each token of a batch. All its blocks share them.
 class RotaryTable {
@@ -65,30 +64,10 @@ public:
 
 private:
   Value linear(Value x, const Linear& linear) override {
-    const PackedMatrix& weight = linear.weight;
-    const Multiplier& multiplier = simd_.multiplier(weight.type());
+    const Multiplier& multiplier = simd_.multiplier(linear.weight.type());
     const Rows in = multiplier.round ? round(x, multiplier) : rows(x);
-    const Value y = allocate(weight.outputs());
-    // Four panels read side by side draw the most from memory, but every thread must have work.
-    const int task_panels = std::clamp(weight.panels() / (4 * pool_.threads()), 1, 4);
-    const int depth = tokens_ > tile_rows ? cached_depth : x.width;
-    pool_.run(divide_up(weight.panels(), task_panels), [&](int task, int) {
-      const int panel = task * task_panels;
-      const int column = panel * panel_width;
-      Product product{.rows = tokens_,
-                      .panel_stride = weight.panel_bytes(),
-                      .panel_count = std::min(task_panels, weight.panels() - panel),
-                      .start = linear.bias.empty() ? nullptr : &linear.bias[column],
-                      .output = rows(y).from(0, column)};
-      for (int input = 0; input < x.width; input += depth) {
-        product.input = in.from(0, multiplier.room_for(input));
-        product.depth = std::min(depth, x.width - input);
-        product.panels = weight.panel(panel, input);
-        multiplier.multiply(product);
-        product.start = product.output.data;
-        product.start_stride = product.output.stride;
-      }
-    });
+    const Value y = allocate(linear.weight.outputs());
+    multiply_by_layer(linear, in, tokens_, rows(y), multiplier, pool_);
     return y;
   }
 

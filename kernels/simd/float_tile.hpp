@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "kernels/simd/instruction_set.hpp"
+#include "kernels/simd/tiling.hpp"
 #include "runtime/base/elements.hpp"
 
 /// `Lanes` gives these templates a vector of floats, a fused multiply-add, and widening loads.
@@ -12,19 +12,19 @@ namespace floret::simd {
 template <class Lanes, class Element, int Height, int Panels>
 class FloatTile {
 public:
-  static void multiply(const Product& product, std::ptrdiff_t row, std::ptrdiff_t panel) {
+  static void multiply(const Product& product, Place place, Lookahead ahead) {
     const auto stride = static_cast<std::ptrdiff_t>(product.panel_stride / sizeof(Element));
     const Element* const weights =
-        reinterpret_cast<const Element*>(product.panels) + panel * stride;
-    const Rows output = product.output.from(row, panel * panel_width);
+        reinterpret_cast<const Element*>(product.panels) + place.panel * stride;
+    const Rows output = product.output.from(place.row);
     const float* start = product.start;
     std::ptrdiff_t start_stride = product.start_stride;
-    if (start) start += row * start_stride + panel * panel_width;
+    if (start) start += place.row * start_stride;
     for (std::ptrdiff_t k = 0; k < product.depth; k += run_depth) {
       FloatTile tile;
-      tile.sum(product.input.from(row, k), weights + k * panel_width, stride,
-               product.depth - k < run_depth ? product.depth - k : run_depth, product.prefetch);
-      tile.store(start, start_stride, output);
+      tile.sum(product.input.from(place.row, k), weights + k * panel_width, stride * place.apart,
+               product.depth - k < run_depth ? product.depth - k : run_depth, ahead);
+      tile.store(start, start_stride, output, place);
       start = output.data;
       start_stride = output.stride;
     }
@@ -37,15 +37,16 @@ private:
   static constexpr int width = Panels * per_panel;
 
   void sum(Rows input, const Element* weights, std::ptrdiff_t stride, std::ptrdiff_t depth,
-           std::ptrdiff_t prefetch) {
+           Lookahead& ahead) {
 #pragma GCC unroll 2
     for (std::ptrdiff_t k = 0; k < depth; ++k, weights += panel_width) {
       std::array<Vector, width> loaded;
       for (int v = 0; v < width; ++v) {
         const Element* const from = weights + v / per_panel * stride + v % per_panel * lanes;
-        if (v % per_panel == 0) __builtin_prefetch(reinterpret_cast<const char*>(from) + prefetch);
+        if (v % per_panel == 0) ahead.ask(from);
         loaded[v] = Lanes::load(from);
       }
+      ahead.advance(panel_width * sizeof(Element));
       for (int r = 0; r < Height; ++r) {
         const Vector x = Lanes::broadcast(input[r][k]);
         for (int v = 0; v < width; ++v)
@@ -54,11 +55,12 @@ private:
     }
   }
 
-  void store(const float* start, std::ptrdiff_t start_stride, Rows output) const {
+  void store(const float* start, std::ptrdiff_t start_stride, Rows output, Place place) const {
     for (int r = 0; r < Height; ++r) {
       for (int v = 0; v < width; ++v) {
-        const Vector before = start ? Lanes::load(start + r * start_stride + v * lanes) : Vector{};
-        Lanes::store(before + sums_[r][v], output[r] + v * lanes);
+        const std::ptrdiff_t column = place.column(v, lanes);
+        const Vector before = start ? Lanes::load(start + r * start_stride + column) : Vector{};
+        Lanes::store(before + sums_[r][v], output[r] + column);
       }
     }
   }

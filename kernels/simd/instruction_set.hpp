@@ -27,6 +27,8 @@ struct Product {
   int panel_count = 0;
   /// As a panel is read, the memory this many bytes further on is asked for.
   std::ptrdiff_t prefetch = 1024;
+  /// Whether the rows are so few that the panels, which come from memory, set the pace.
+  bool streams = false;
 
   const float* start = nullptr;  ///< Null stands for zeros.
   std::ptrdiff_t start_stride = 0;
@@ -45,6 +47,11 @@ struct Multiplier {
   int room_for(int inputs) const { return divide_up(inputs, group_depth) * group_floats; }
 };
 
+struct Softmax {
+  float peak;   ///< The largest score, whose numerator is 1.
+  float total;  ///< Of the numerators.
+};
+
 /// The single-threaded loops that are compiled once for each instruction set.
 struct InstructionSet {
   const char* name;
@@ -54,9 +61,9 @@ struct InstructionSet {
   void (*normalize)(const float* in, int width, const float* weight, const float* bias,
                     float epsilon, float* out);
   void (*activate)(Activation activation, const float* in, int width, float* out);
-  /// Replaces the scores of keys 0 to count - 1, as the last of them sees them, with softmax's
-  /// numerators. Returns its denominator.
-  float (*exponentiate)(float* scores, int count, float scale, float slope);
+  /// Replaces the scores of some keys with softmax's numerators. The first key lies `distance`
+  /// positions before the query.
+  Softmax (*exponentiate)(float* scores, int count, float scale, float slope, int distance);
 
   const Multiplier& multiplier(WeightType type) const {
     return multipliers[static_cast<std::size_t>(type)];

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "kernels/simd/instruction_set.hpp"
+#include "kernels/simd/tiling.hpp"
 #include "kernels/storage/groups.hpp"
 #include "runtime/base/elements.hpp"
 
@@ -77,17 +77,18 @@ private:
 template <class Lanes, class Dot, int Height, int Panels>
 class IntegerTile {
 public:
-  static void multiply(const Product& product, std::ptrdiff_t row, std::ptrdiff_t panel) {
-    IntegerTile tile(product, row, panel);
+  static void multiply(const Product& product, Place place, Lookahead ahead) {
+    IntegerTile tile(product, place);
     const int groups = divide_up(product.depth, Group::depth);
     for (int group = 0; group < groups; ++group) {
-      tile.add_scaled(tile.sum_group(product.prefetch));
+      tile.add_scaled(tile.sum_group(ahead));
       for (auto& weights : tile.weights_) ++weights;
       for (auto& input : tile.inputs_) ++input;
     }
-    const Rows output = product.output.from(row, panel * panel_width);
+    const Rows output = product.output.from(place.row);
     for (int r = 0; r < Height; ++r) {
-      for (int v = 0; v < width; ++v) Lanes::store(tile.totals_[r][v], output[r] + v * lanes);
+      for (int v = 0; v < width; ++v)
+        Lanes::store(tile.totals_[r][v], output[r] + place.column(v, lanes));
     }
   }
 
@@ -104,26 +105,29 @@ private:
   template <class Element>
   using Grid = std::array<std::array<Element, width>, Height>;
 
-  IntegerTile(const Product& product, std::ptrdiff_t row, std::ptrdiff_t panel) {
+  IntegerTile(const Product& product, Place place) {
     for (int p = 0; p < Panels; ++p) {
-      weights_[p] =
-          reinterpret_cast<const Group*>(product.panels + (panel + p) * product.panel_stride);
+      weights_[p] = reinterpret_cast<const Group*>(
+          product.panels + (place.panel + p * place.apart) * product.panel_stride);
     }
     for (int r = 0; r < Height; ++r) {
-      inputs_[r] = reinterpret_cast<const Rounded<Dot>*>(product.input[row + r]);
-      const std::ptrdiff_t first = (row + r) * product.start_stride + panel * panel_width;
+      inputs_[r] = reinterpret_cast<const Rounded<Dot>*>(product.input[place.row + r]);
+      const std::ptrdiff_t first = (place.row + r) * product.start_stride;
       for (int v = 0; v < width; ++v) {
-        totals_[r][v] = product.start ? Lanes::load(product.start + first + v * lanes) : Vector{};
+        totals_[r][v] =
+            product.start ? Lanes::load(product.start + first + place.column(v, lanes)) : Vector{};
       }
     }
   }
 
-  [[gnu::always_inline]] Grid<Integers> sum_group(std::ptrdiff_t prefetch) const {
+  [[gnu::always_inline]] Grid<Integers> sum_group(Lookahead& ahead) const {
     Grid<Integers> sums{};
-    for (const Group* weights : weights_) ask_for(weights, prefetch);
+    for (const Group* weights : weights_) ahead.ask(weights);
+    ahead.advance(sizeof(Group::scales));
 #pragma GCC unroll 16
     for (int line = 0; line < lines; ++line) {
-      for (const Group* weights : weights_) ask_for(&weights->lines[line], prefetch);
+      for (const Group* weights : weights_) ahead.ask(&weights->lines[line]);
+      ahead.advance(sizeof(Line));
 #pragma GCC unroll 2
       for (int part = 0; part < Dot::parts; ++part) add_part(line, part, sums);
     }
@@ -169,10 +173,6 @@ private:
   }
 
   static Vector floats(Integers integers) { return __builtin_convertvector(integers, Vector); }
-
-  static void ask_for(const void* memory, std::ptrdiff_t ahead) {
-    __builtin_prefetch(static_cast<const char*>(memory) + ahead);
-  }
 
   std::array<const Group*, Panels> weights_;
   std::array<const Rounded<Dot>*, Height> inputs_;

@@ -47,9 +47,9 @@ public:
     }
   }
 
-  static float exponentiate(float* scores, int count, float scale, float slope) {
+  static Softmax exponentiate(float* scores, int count, float scale, float slope, int first) {
     Vector distance{};
-    for (int lane = 0; lane < lanes; ++lane) distance[lane] = static_cast<float>(count - 1 - lane);
+    for (int lane = 0; lane < lanes; ++lane) distance[lane] = static_cast<float>(first - lane);
     Vector peaks = Lanes::broadcast(masked);
     for_each_vector(count, [&](int i, int n) {
       const Vector score = load(scores + i, n, masked) * scale - distance * slope;
@@ -66,7 +66,7 @@ public:
       store(weight, scores + i, n);
       sums += weight;
     });
-    return total(sums);
+    return {peak, total(sums)};
   }
 
 private:

@@ -59,7 +59,7 @@ TEST_CASE("linear") {
   for (const WeightType type : weight_types) {
     for (const auto& size : {std::pair{1, 1}, {7, 15}, {129, 113}, {2051, 530}}) {
       const Linear linear = random_linear(type, size.first, size.second, size.first != 7);
-      for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 13, 101}) {
+      for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 13, 32, 101}) {
         INFO(name_of(type), " ", tokens, " x ", size.first, " x ", size.second);
         const Tensor input = random_tensor({tokens, size.first}, 3);
         if (is_quantized(type)) snap_to_bytes(input);
@@ -169,6 +169,32 @@ void check_attention(const Attention& attention, DType cache_type) {
                     {{{0, 0, 61, &first}, {61, 0, 32, &second}}, &cache});
   check_forms_agree(attend, random_tensor({42, queries + 2 * keys}, 2), queries,
                     {{{0, 32, 1, &second}, {1, 61, 40, &first}, {41, 0, 1, &third}}, &cache});
+}
+
+TEST_CASE("attention over several spans has the same bits, whichever threads take them") {
+  const Attention attention{2, 1, 13, 0.3F, {0.02F, 0.001F}};
+  const auto attend = [&](Ops& ops, Value x) {
+    const auto [q, k, v] = x.split(26, 13, 13);
+    return ops.attention(q, k, v, attention);
+  };
+  KvStore cache({DType::f16, 1, 13}, 25);
+  PageTable pages(25);
+  std::iota(pages.rbegin(), pages.rend(), 0);
+  const Tensor input = random_tensor({790, 52}, 1);
+  check_forms_agree(attend, input, 26, {{{0, 0, 790, &pages}}, &cache});
+
+  const auto run = [&](int threads, int begin, int end) {
+    ThreadPool pool(threads);
+    Tensor output(DType::f32, {end - begin, 26});
+    make_tuned_form(pool)->run(attend, {{{0, begin, end - begin, &pages}}, &cache},
+                               input.slice(begin, end), output);
+    return output;
+  };
+  const Tensor whole = run(1, 0, 790);
+  for (const auto& [begin, end] : {std::pair{255, 257}, {511, 512}, {512, 513}, {763, 775}}) {
+    CAPTURE(begin);
+    CHECK(same_bits(run(3, begin, end), whole.slice(begin, end)));
+  }
 }
 
 TEST_CASE("attention") {
