@@ -28,7 +28,7 @@ ROWS: dict[str, tuple[Callable[[Rig, Subject], None], list[str]]] = {
     "prefix": (waits.prefix, SHAPES),
     "memory": (memory.memory, SHAPES),
 }
-OTHER_PARTS = ["trials", "transformers", "speculation", "recovery", "routing"]
+OTHER_PARTS = ["trials", "transformers", "speculation", "quality", "recovery", "routing"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -113,6 +113,10 @@ def main() -> None:
             against_transformers.report(
                 subject.model.name, subject.model.folder, rig.threads, rounds
             )
+    if "quality" in parts:
+        from bench import quality  # As slow to import.
+
+        quality.report()
     if "speculation" in parts:
         speculation.report(rig.threads, options.rounds or 3)
     if "recovery" in parts:
