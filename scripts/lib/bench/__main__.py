@@ -83,7 +83,7 @@ def make_rig(options: argparse.Namespace) -> Rig:
 
 def make_subject(shape: str, cache: Path, rounds: int | None) -> Subject:
     if shape == "135M":
-        return Subject(Model(shape, models.smollm()), 64, rounds or 5, rounds or 3)
+        return Subject(Model(shape, models.smollm()), 64, rounds or 5, rounds or 1)
     return Subject(Model(shape, models.random_billion(cache)), 32, rounds or 3, rounds or 1)
 
 
