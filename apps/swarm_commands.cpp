@@ -85,11 +85,12 @@ void print_table(const ServedModel& model) {
                     gaps.empty() ? "all served" : "MISSING " + to_string(gaps)));
   for (const NodeInfo& node : model.nodes) {
     const NodeRecord& record = node.record;
-    print(fmt::format("  {:<22} {:>7}  {:<8} {:<5} {:<4} {:>6.0f} blocks/s  {} of cache free, "
- "{} tokens reused\n",
-                      to_string(record.endpoint.address), to_string(record.blocks),
-                      name_of(record.state), record.arithmetic.weights, record.arithmetic.device,
-                      record.blocks_per_second, format_size(node.cache_free), node.reused_tokens));
+    print(
+        fmt::format("  {:<22} {:>7}  {:<8} {:<5} {:<4} {:>6.0f} blocks/s  {} of cache free, "
+                    "{} tokens reused\n",
+                    to_string(record.endpoint.address), to_string(record.blocks),
+                    name_of(record.state), record.arithmetic.weights, record.arithmetic.device,
+                    record.blocks_per_second, format_size(node.cache_free), node.reused_tokens));
   }
 }
 

@@ -22,7 +22,8 @@ void shorten(Task& prompt, int tokens) {
 
 }  // namespace
 
-Device::Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes, FindWeights find_weights)
+Device::Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes,
+               FindWeights find_weights)
     : engine_(model, cache_pages),
       page_bytes_(model.page_bytes()),
       ledger_(cache_pages),

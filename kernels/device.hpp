@@ -23,7 +23,8 @@ public:
     Time at;  ///< Before any caller was told.
   };
 
-  Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes, FindWeights find_weights);
+  Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes,
+         FindWeights find_weights);
 
   void open(CacheRequest request, Time now) { waiting_.enter(std::move(request), now); }
   void close(CacheId id, Time now);

@@ -51,7 +51,8 @@ Tensor PrefixCache::reuse(const Task& prompt) {
     }
     const Entry* entry = find(key);
     if (entry == nullptr) break;
-    release_(ledger_.adopt(prompt.cache, row.row, (row.position + done) / page_tokens, entry->pages));
+    release_(
+        ledger_.adopt(prompt.cache, row.row, (row.position + done) / page_tokens, entry->pages));
     std::ranges::copy(std::span(entry->outputs).last((end - done) * width),
                       output.slice(done, end).floats().begin());
     done = end;
@@ -73,6 +74,7 @@ void PrefixCache::prepare(const Task& step) {
   std::vector<History>& rows = sessions_[step.cache];
   rows.resize(step.reorder.size());
   std::vector<History> reordered;
+  reordered.reserve(rows.size());
   for (const int source : step.reorder) reordered.push_back(rows.at(source));
   rows = std::move(reordered);
 }

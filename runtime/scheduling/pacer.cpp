@@ -35,23 +35,22 @@ std::optional<Time> Pacer::gather_until(const Batch& waiting, Time now) const {
     tokens += task.least_tokens();
     latest = std::max(latest, task.rank.arrival);
   }
-  if (tokens >= max_batch_size_ ||
-      std::ranges::count_if(waiting, &Task::is_decode) >= std::floor(group_size(waiting, now))) {
+  const auto enough = static_cast<int>(group_size(waiting, now));
+  if (tokens >= max_batch_size_ || std::ranges::count_if(waiting, &Task::is_decode) >= enough) {
     return std::nullopt;
   }
   // Sessions that were joined once save a reading of the weights in every later round. That is
   // worth waiting one pass for, unless the pass is so large that the reading hardly counts.
   const Task& first = waiting.front();
-  const Duration patience =
-      std::min(usual_pass_.most(), 2 * quickest_block_ * first.blocks.size());
+  const Duration patience = std::min(usual_pass_.most(), 2 * quickest_block_ * first.blocks.size());
   const Duration limit = longest_gather * patience;
   const Time until = std::min(latest + patience, std::max(free_since_, first.rank.arrival) + limit);
   if (now >= until) return std::nullopt;
 
   for (const auto& [session, decoder] : decoders_) {
     const Time due = decoder.left + decoder.away.least();
-    if (decoder.away.is_known() && due <= until && now < due + patience &&
-        decoder.is_active(now) && decoder.blocks == first.blocks && !includes(waiting, session)) {
+    if (decoder.away.is_known() && due <= until && now < due + patience && decoder.is_active(now) &&
+        decoder.blocks == first.blocks && !includes(waiting, session)) {
       return until;
     }
   }
@@ -72,7 +71,8 @@ double Pacer::group_size(const Batch& waiting, Time now) const {
   double groups = step.route_nodes;
   if (const auto known = decoders_.find(step.cache);
       known != decoders_.end() && known->second.away.is_known() && usual_pass_.least() > 0s) {
-    const double round = 1 + to_seconds(known->second.away.most()) / to_seconds(usual_pass_.least());
+    const double round =
+        1 + to_seconds(known->second.away.most()) / to_seconds(usual_pass_.least());
     groups = std::min(groups, std::round(round));
   }
   return sessions / groups;

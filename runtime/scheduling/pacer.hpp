@@ -66,8 +66,8 @@ private:
   Time free_since_;
   int passes_with_prompts_ = 0;  // In a row.
 
-  Recent usual_pass_;        // Of decode steps alone.
-  Recent token_in_block_;    // In a pass with a prompt.
+  Recent usual_pass_;          // Of decode steps alone.
+  Recent token_in_block_;      // In a pass with a prompt.
   Duration quickest_block_{};  // What another pass costs in any case: reading the weights.
 };
 

@@ -38,8 +38,12 @@ Staging::Totals Staging::Lane::totals() const {
   return totals;
 }
 
-Staging::Staging(std::size_t prefetch_batches, Duration ageing, Pacer pacer, std::function<void()> wake)
-    : prefetch_batches_(prefetch_batches), ageing_(ageing), pacer_(std::move(pacer)), wake_(std::move(wake)) {}
+Staging::Staging(std::size_t prefetch_batches, Duration ageing, Pacer pacer,
+                 std::function<void()> wake)
+    : prefetch_batches_(prefetch_batches),
+      ageing_(ageing),
+      pacer_(std::move(pacer)),
+      wake_(std::move(wake)) {}
 
 Staging::Turn Staging::take(Time now) {
   const std::lock_guard lock(mutex_);
@@ -65,7 +69,8 @@ Staging::Turn Staging::take(Time now) {
   if (staged.empty()) first->batches.pop_front();
   running_ = batch.front().rank.priority;
   ++first->totals.batches;
-  for (const Task& task : batch) first->totals.tokens += task.is_prompt ? task.slice : task.tokens();
+  for (const Task& task : batch)
+    first->totals.tokens += task.is_prompt ? task.slice : task.tokens();
   if (first->backlog) first->refill();
   return {std::move(batch)};
 }

@@ -73,7 +73,8 @@ void PeerService::open(ConnectionId connection, RequestId request, const Open& o
   if (sessions_.size() >= max_sessions) {
     fail(Fault::busy, "busy: one peer may have {} sessions", max_sessions);
   }
-  if (!sessions_.try_emplace(open.session, host_, Caller{peer_, connection}, request, open, now).second) {
+  if (!sessions_.try_emplace(open.session, host_, Caller{peer_, connection}, request, open, now)
+           .second) {
     refuse("that session is open already");
   }
 }

@@ -14,10 +14,10 @@ constexpr Duration idle_while_leaving = 2s;
 
 /// Stands for whose inputs these are, and for all else that decides a step's outputs.
 Key prefix_root(const PeerId& owner, const Open& open, const Arithmetic& arithmetic) {
-  return extend_key(extend_key(owner, std::as_bytes(std::span(open.salt))),
-               fmt::format("{} {} {} {} {} {}", open.model, to_string(open.blocks),
-                           arithmetic.weights, arithmetic.cache, arithmetic.device,
-                           arithmetic.kernels));
+  return extend_key(
+      extend_key(owner, std::as_bytes(std::span(open.salt))),
+      fmt::format("{} {} {} {} {} {}", open.model, to_string(open.blocks), arithmetic.weights,
+                  arithmetic.cache, arithmetic.device, arithmetic.kernels));
 }
 
 /// A step names only the nodes that follow. Those before are taken to be of this one's size.

@@ -108,7 +108,8 @@ TEST_CASE("a prompt that is sliced around another session's steps comes out the 
   std::vector<Tensor> decoded;
   std::future<Tensor> prompted;
   for (int token = 0; token < text.size(0); ++token) {
-    if (token == 5) prompted = std::async(std::launch::async, [&] { return prompter.step(prompt); });
+    if (token == 5)
+      prompted = std::async(std::launch::async, [&] { return prompter.step(prompt); });
     decoded.push_back(decoder.step(std::array{1}, text.slice(token, token + 1)));
   }
   CHECK(same_bits(prompted.get(), swarm.blocks().forward(prompt)));

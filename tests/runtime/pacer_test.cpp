@@ -40,7 +40,7 @@ struct Chain {
                                                     .input = Tensor(DType::f32, {tokens, 0}),
                                                     .cache = session,
                                                     .route_nodes = static_cast<int>(nodes.size()),
-.is_prompt = session == prompter,
+                                                    .is_prompt = session == prompter,
                                                     .cancelled = closing[session].get_token()}));
   }
 
