@@ -132,7 +132,9 @@ int Pacer::room_for_prompts(Time first_arrival, Time now) const {
   if (carries_decoders && (!usual_pass_.is_known() || passes_with_prompts_ >= remeasure_after)) {
     return 0;
   }
-  const Time deadline = first_arrival + stretch * usual_pass_.least();
+  // Decoders may use fewer blocks than the prompt, whose pass reads all its weights in any case.
+  const Duration usual = std::max(usual_pass_.least(), quickest_block_ * running_.blocks);
+  const Time deadline = first_arrival + stretch * usual;
   // However late the decoders are, a prompt gets something of every second pass.
   const int least = carries_decoders && passes_with_prompts_ > 0 ? 0 : 1;
   return std::clamp(tokens_within(deadline - now, 0) - running_.decode_tokens, least, full_slice);

@@ -229,5 +229,28 @@ TEST_CASE("prompts are cut to max_batch_size, and those that find no room keep t
   CHECK(waiting.at(0).cache == 2);
 }
 
+TEST_CASE("a decoder on a few of the blocks does not slow a prompt to a token a pass") {
+  Pacer pacer(2048);
+  Time now{1h};
+  const auto pass = [&](BlockRange blocks, CacheId session, int tokens) {
+    Batch waiting;
+    waiting.push_back({.rank = {inference_priority, now},
+                       .blocks = blocks,
+                       .input = Tensor(DType::f32, {tokens, 0}),
+                       .cache = session,
+                       .is_prompt = session == prompter});
+    const Batch started = pacer.start(waiting, now);
+    const int computed = session == prompter ? started.front().slice : tokens;
+    pacer.finish(computed, now += pass_time(computed) * blocks.size() / 20);
+    return computed;
+  };
+  int slice = 0;
+  for (int round = 0; round < 10; ++round) {
+    pass({18, 20}, 1, 1);
+    slice = pass({0, 20}, prompter, 500);
+  }
+  CHECK(slice >= 6);
+}
+
 }  // namespace
 }  // namespace floret::test
