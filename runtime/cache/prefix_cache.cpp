@@ -58,7 +58,7 @@ Tensor PrefixCache::reuse(const Task& prompt) {
     done = end;
   }
   history.keys.resize(row.position + done);
-  history.outputs.clear();
+  history.outputs = std::vector<float>();
   mark_used(history);
   reused_tokens_ += done;
   return output.slice(0, done);
@@ -96,6 +96,7 @@ void PrefixCache::record(const Task& step, const Tensor& output) {
     if (row.count >= rest_of_page(row.position)) mark_used(history);
   }
   make_room(0);
+  limit_unfinished(step.cache);
 }
 
 const PrefixCache::Entry* PrefixCache::find(const Key& key) const {
@@ -150,6 +151,19 @@ void PrefixCache::make_room(std::size_t pages) {
     release_(ledger_.unshare(oldest.pages));
     output_bytes_ -= std::span(oldest.outputs).size_bytes();
     index_.erase(oldest.key);
+  }
+}
+
+// Many short rows could hold several times their pages in outputs. Theirs then go unkept.
+void PrefixCache::limit_unfinished(CacheId grown) {
+  std::size_t floats = 0;
+  for (const auto& [id, rows] : sessions_) {
+    for (const History& history : rows) floats += history.outputs.capacity();
+  }
+  if (floats * sizeof(float) <= most_unfinished_bytes_) return;
+  for (History& history : sessions_[grown]) {
+    history.outputs = std::vector<float>();
+    history.has_outputs = false;
   }
 }
 

@@ -16,8 +16,14 @@ public:
   /// Frees the memory of pages that nobody holds any more.
   using Release = std::function<void(std::span<const PageId>)>;
 
-  PrefixCache(CacheLedger& ledger, std::size_t page_bytes, Release release)
-      : ledger_(ledger), page_bytes_(page_bytes), release_(std::move(release)) {}
+  /// The outputs of pages that are not yet full take up to `most_unfinished_bytes` beside the
+  /// budget.
+  PrefixCache(CacheLedger& ledger, std::size_t page_bytes, Release release,
+              std::size_t most_unfinished_bytes = 64U << 20U)
+      : ledger_(ledger),
+        page_bytes_(page_bytes),
+        release_(std::move(release)),
+        most_unfinished_bytes_(most_unfinished_bytes) {}
 
   /// How many of a prompt's first tokens, up to `most`, come before any that are kept.
   int tokens_to_compute(const Task& prompt, int most) const;
@@ -46,7 +52,7 @@ private:
   struct History {
     std::vector<Key> keys;       // For each token.
     std::vector<float> outputs;  // Of the tokens in its unfinished page,
-    bool has_outputs = true;     // unless a rewind has lost some.
+    bool has_outputs = true;     // unless some were lost.
   };
 
   const Entry* find(const Key& key) const;
@@ -55,10 +61,12 @@ private:
   void keep(Entry entry);
   void mark_used(const History& history);
   void make_room(std::size_t pages);
+  void limit_unfinished(CacheId grown);
 
   CacheLedger& ledger_;
   std::size_t page_bytes_;
   Release release_;
+  std::size_t most_unfinished_bytes_;
   std::map<CacheId, std::vector<History>> sessions_;
   std::list<Entry> entries_;  // The most recently used first.
   std::map<Key, std::list<Entry>::iterator> index_;

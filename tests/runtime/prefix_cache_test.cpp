@@ -30,7 +30,8 @@ Values running_sums(Values values) {
 /// A device whose pages hold their inputs. A token's output is the sum of its row so far, read
 /// from the pages, so a wrong page or a wrong output shows.
 struct SummingDevice {
-  explicit SummingDevice(std::size_t capacity = 100) : ledger(capacity) {}
+  explicit SummingDevice(std::size_t capacity = 100, std::size_t unfinished = 1U << 20U)
+      : most_unfinished(unfinished), ledger(capacity) {}
 
   CacheId open(int rows = 1, int tokens = 1) {
     REQUIRE(ledger.try_open(++last_id, {blocks, rows, tokens}));
@@ -110,8 +111,10 @@ struct SummingDevice {
   int slice = 50;
   CacheId last_id = 0;
   std::map<PageId, std::array<float, page_tokens>> pages;
+  std::size_t most_unfinished;
   CacheLedger ledger;
-  PrefixCache cache{ledger, page_bytes, std::bind_front(&SummingDevice::release, this)};
+  PrefixCache cache{ledger, page_bytes, std::bind_front(&SummingDevice::release, this),
+                    most_unfinished};
 };
 
 TEST_CASE_FIXTURE(SummingDevice, "a prompt reuses the full pages before its first difference") {
@@ -123,6 +126,13 @@ TEST_CASE_FIXTURE(SummingDevice, "a prompt reuses the full pages before its firs
   CHECK(prompt(input) == 32);
   input[0] = 0;
   CHECK(prompt(input) == 0);
+}
+
+TEST_CASE("a page whose early outputs found no room is computed again, not kept in part") {
+  SummingDevice device(100, 8 * sizeof(float));
+  // The first slice ends 18 tokens into the second page.
+  CHECK(device.prompt(text(100)) == 0);
+  CHECK(device.prompt(text(100)) == 64);
 }
 
 TEST_CASE_FIXTURE(SummingDevice, "sessions with different roots share nothing") {
