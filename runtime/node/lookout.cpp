@@ -23,6 +23,14 @@ constexpr Duration time_to_be_seen = 750ms;
 constexpr Duration reply_timeout = 5s;
 constexpr Duration between_reachability_checks = 5min;
 
+// A node that dies stops its transport, and after that not even a timeout arrives.
+Message await(std::future<Message> reply, const std::stop_token& stop) {
+  while (reply.wait_for(100ms) != std::future_status::ready) {
+    if (stop.stop_requested()) return {0, Failure{Fault::gone, "the node is stopping"}};
+  }
+  return reply.get();
+}
+
 std::vector<Address> addresses_of(std::span<const NodeRecord> nodes) {
   std::vector<Address> addresses;
   for (const NodeRecord& node : nodes) addresses.push_back(node.endpoint.address);
@@ -154,7 +162,7 @@ void Lookout::check_reachable(std::span<const NodeRecord> swarm) {
   witnesses.resize(std::min(witnesses.size(), max_witnesses));
   for (const NodeRecord& witness : witnesses) {
     const Message reply =
-        network_.rpc.call(witness.endpoint, {0, DialBack{own}}, reply_timeout).get();
+        await(network_.rpc.call(witness.endpoint, {0, DialBack{own}}, reply_timeout), stop_);
     const auto* failure = reply.as<Failure>();
     if (stop_.stop_requested()) return;
     if (failure && failure->fault != Fault::mistake) continue;  // The witness itself is away.
@@ -195,7 +203,7 @@ std::vector<NodeRecord> Lookout::ask_directly(std::span<const NodeRecord> nodes)
   }
   std::vector<NodeRecord> records;
   for (auto& future : replies) {
-    const Message reply = future.get();
+    const Message reply = await(std::move(future), stop_);
     if (const auto* info = reply.as<NodeInfo>()) records.push_back(info->record);
   }
   return records;
