@@ -54,7 +54,11 @@ void Continuation::take_step() {
   const std::size_t begin = tokens_.size() - 1;
   governor_.note_travel(session_.travel_time());
   const bool is_guessing = weigh_next_guess([&] { return governor_.admits(draft_); });
-  if (is_guessing) drafter_->catch_up(tokens_);
+  if (is_guessing) {
+    const Time before = Clock::now();
+    drafter_->catch_up(tokens_);
+    governor_.note_catching_up(Clock::now() - before);
+  }
 
   const Time start = Clock::now();
   if (is_guessing) guess_on(begin);

@@ -55,7 +55,7 @@ bool Governor::admits(std::span<const Grounds> draft) {
   if (pays(draft)) return true;
   if (draft.size() > 1) return false;
   const double saved_up = ++refusals_ * plain_step_ * share_of_time_for_trials;
-  if (saved_up < guess_cost_ && refusals_ < most_refusals) return false;
+  if (saved_up < debt_ + (refusals_ < most_refusals ? guess_cost_ : 0)) return false;
   refusals_ = 0;
   return true;
 }

@@ -18,6 +18,8 @@ public:
   void note_travel(Duration travel) { travel_ = to_seconds(travel); }
   /// Of a step that had the route to itself: from before its first guess until its logits.
   void note_step(int guesses, Duration taken);
+  /// What the drafter took to read the text that it had missed. The next trial waits that off.
+  void note_catching_up(Duration taken) { debt_ = to_seconds(taken); }
   void note_verdict(Grounds grounds, bool was_right);
 
   /// Whether the guess should join the step that is being made up.
@@ -43,6 +45,7 @@ private:
   std::deque<double> plain_steps_;
   std::deque<double> guess_costs_;
   double travel_ = 0;
+  double debt_ = 0;
   int steps_since_plain_ = 0;
   int refusals_ = 0;
 };

@@ -111,6 +111,16 @@ TEST_CASE("the governor stops right guesses that are dear, and finds out when th
   CHECK(simulation.run(200) > 4);
 }
 
+TEST_CASE("the governor tries no guess until a drafter's catching up is paid for") {
+  Simulation simulation{10ms, 2ms, 0};
+  simulation.run(100);
+  simulation.governor.note_catching_up(50ms);
+  simulation.run(400);
+  CHECK(simulation.guesses == 0);
+  simulation.run(200);
+  CHECK(simulation.guesses == 1);
+}
+
 TEST_CASE("the governor notices that plain steps have become faster than guessing") {
   Simulation simulation{100ms, 10ms, 0.5};
   simulation.run(100);
