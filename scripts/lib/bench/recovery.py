@@ -15,8 +15,17 @@ TOKENS_BEFORE = 4
 FAULTS = ["SIGKILL", "SIGSTOP", "partition"]
 
 
-def measure(swarm: LocalSwarm, model: Path, threads: int, fault: str) -> tuple[float, float]:
-    """The longest wait for a token after the fault, and the time to compute the lost blocks."""
+def replay_time(model: Path, threads: int, rounds: int) -> float:
+    """A third of the history's time through one node with all the blocks."""
+    with tempfile.TemporaryDirectory() as folder, LocalSwarm(Path(folder)) as swarm:
+        swarm.serve(model, ["0:30"], threads=threads, prefix_cache="off")
+        ids = ",".join(map(str, prompt(HISTORY)))
+        answers = [swarm.generate(model, prompt_ids=ids, max_new_tokens=1) for _ in range(rounds)]
+        return median(float(answer.summary["first_token_s"]) for answer in answers) / 3
+
+
+def measure(swarm: LocalSwarm, model: Path, threads: int, fault: str) -> float:
+    """The longest wait for a token after the fault."""
     home, *others = (swarm.network.add_host(name) for name in ("home", "left", "right"))
     swarm.serve(model, ["0:10", "20:30"], host=home, threads=threads)
     replicas = {
@@ -45,18 +54,18 @@ def measure(swarm: LocalSwarm, model: Path, threads: int, fault: str) -> tuple[f
     summary = answer.finish().summary
     if summary["recoveries"] != 1 or not summary["exact"]:
         raise SwarmError(f"expected one exact recovery: {summary}")
-    # The prompt went through the three equal ranges in turn, as one chunk.
-    return max(b - a for a, b in pairwise(times)), summary["first_token_s"] / 3
+    return max(b - a for a, b in pairwise(times))
 
 
 def report(model: Path, threads: int, rounds: int) -> None:
     print(f"\nSmolLM2-135M, losing blocks 10:20 with {HISTORY} tokens of history")
     print(f"  {'ms':<12}{'stall':>8}{'replay':>8}{'beyond':>8}{'worst':>8}", flush=True)
+    replay = replay_time(model, threads, rounds)
     for fault in FAULTS:
         runs = []
         for _ in range(rounds):
             with tempfile.TemporaryDirectory() as folder, LocalSwarm(Path(folder)) as swarm:
-                stall, replay = measure(swarm, model, threads, fault)
+                stall = measure(swarm, model, threads, fault)
             runs.append((stall, replay, stall - replay))
         figures = [*map(median, zip(*runs, strict=True)), max(run[2] for run in runs)]
         print(f"  {fault:<12}" + "".join(f"{1000 * each:8.0f}" for each in figures), flush=True)
