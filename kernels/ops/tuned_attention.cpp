@@ -215,6 +215,7 @@ void attend_to_pages(const Attention& attention, const Batch& batch, Rows querie
 
   // The tiles are too few to keep the threads busy, so each span is a task.
   std::vector<Partial> partials;
+  partials.reserve(static_cast<std::size_t>(tiles) * spans);
   for (int i = 0; i < tiles * spans; ++i) partials.emplace_back(scratch, rows, attention.head_size);
   pool.run(tiles * spans, [&](int task, int thread) {
     const Tile tile = tile_at(task / spans);

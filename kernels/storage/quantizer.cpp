@@ -43,7 +43,7 @@ struct Range {
 
 /// The largest scale whose step is no more than this, were there no limit to scales.
 int scale_below(float step) {
-  const std::uint32_t bits = std::bit_cast<std::uint32_t>(std::fabs(step));
+  const auto bits = std::bit_cast<std::uint32_t>(std::fabs(step));
   return static_cast<int>((std::max(bits, scale::least_step) - scale::least_step) >>
                           scale::dropped_bits);
 }
