@@ -10,7 +10,7 @@
 namespace floret {
 
 /// An adapter as PEFT saves it: adapter_config.json and adapter_model.safetensors.
-/// Opening checks it against the model; values are read when asked for.
+/// Opening checks all of it against the model, but keeps no values: they are read when asked for.
 class AdapterFolder {
 public:
   /// `source` is a folder or a Hub id. Refuses, by name, an option that Floret does not implement
