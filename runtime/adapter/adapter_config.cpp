@@ -170,11 +170,12 @@ void read_lora(Options& options, AdapterConfig& config) {
     options.unsupported("init_lora_weights", "; have peft convert it to a plain LoRA");
   }
   read_targets(options, config);
-  config.rank = take_per_layer(options, "r", "rank_pattern", [&](auto key, const Json& value) {
-    return static_cast<double>(options.whole_number(key, value, 1, max_rank));
-  });
-  config.alpha =
-      take_per_layer(options, "lora_alpha", "alpha_pattern", [&](auto key, const Json& value) {
+  config.rank =
+      take_per_layer(options, "r", "rank_pattern", [&](const auto& key, const Json& value) {
+        return static_cast<double>(options.whole_number(key, value, 1, max_rank));
+      });
+  config.alpha = take_per_layer(
+      options, "lora_alpha", "alpha_pattern", [&](const auto& key, const Json& value) {
         const bool usable = value.is_number() && std::isfinite(value.get<float>());
         if (!usable) options.reject(key, "a number");
         return value.get<double>();
