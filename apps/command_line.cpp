@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 
 #include <CLI/CLI.hpp>
 
@@ -33,14 +32,6 @@ int parse_int(Text text) {
   const std::int64_t number = parse_integer(text);
   if (!std::in_range<int>(number)) refuse("{} is out of range", number);
   return static_cast<int>(number);
-}
-
-double parse_number(Text text) {
-  double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number);
-  if (error != std::errc{} || rest != end) refuse("'{}' is not a number", text);
-  return number;
 }
 
 void add_swarm_flags(CLI::App& app, SwarmFlags& flags) {
@@ -96,9 +87,9 @@ void add_serve(CLI::App& app, Command& chosen) {
            [&](Text v) { flags.config = v; });
   for (const ConfigKey& key : config_keys()) {
     const bool is_model = key.kind == ConfigKey::Kind::model;
-    CLI::Option* option =
-        add_flag(added.first, is_model ? "MODEL" : flag_for(key), std::string(key.placeholder),
-                 std::string(key.meaning), [&](Text v) { flags.overrides.push_back({&key, v}); });
+    CLI::Option* option = add_flag(added.first, is_model ? "MODEL" : flag_for(key.name),
+                                   std::string(key.placeholder), std::string(key.meaning),
+                                   [&](Text v) { flags.overrides.push_back({key.name, v}); });
     if (key.kind == ConfigKey::Kind::list) option->take_all();
     if (is_model) option->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   }

@@ -13,11 +13,7 @@ using Config = NodeConfig;
 using Text = const std::string&;
 using enum ConfigKey::Kind;
 
-int parse_count(std::string_view text, int most) {
-  const std::int64_t count = parse_integer(text);
-  if (count < 1 || count > most) refuse("{} is not between 1 and {}", count, most);
-  return static_cast<int>(count);
-}
+int parse_count(std::string_view text, int most) { return parse_within(text, 1, most); }
 
 Duration parse_period(std::string_view text, Duration least) {
   const Duration period = parse_duration(text);
@@ -27,11 +23,6 @@ Duration parse_period(std::string_view text, Duration least) {
 
 Duration parse_period_or_zero(std::string_view text) {
   return parse_duration(text) == 0s ? 0s : parse_period(text, 10ms);
-}
-
-bool parse_switch(std::string_view text) {
-  if (text != "on" && text != "off") refuse("'{}' is neither on nor off", text);
-  return text == "on";
 }
 
 void add_peer(Config& config, Text peer) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/base/units.hpp"
+#include "runtime/config/options.hpp"
 #include "runtime/model/block_range.hpp"
 #include "runtime/model/compute_options.hpp"
 #include "runtime/net/address.hpp"
@@ -62,7 +63,7 @@ struct NodeConfig {
 
 /// A key of the config file, which is also a flag of `serve`.
 struct ConfigKey {
-  enum class Kind { value, list, path, model };
+  using Kind = Option::Kind;
 
   std::string_view name;
   std::string_view placeholder;
@@ -73,13 +74,8 @@ struct ConfigKey {
 
 std::span<const ConfigKey> config_keys();
 
-/// "--num-blocks" for num_blocks.
-std::string flag_for(const ConfigKey& key);
-
-struct ConfigOverride {
-  const ConfigKey* key;
-  std::string value;
-};
+/// Those keys, storing into `config`.
+std::vector<Option> node_options(NodeConfig& config);
 
 /// The one JSON string that a node starts from: the file, with its paths made absolute, and the
 /// flags over it. Errors name the file or the flag.

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "runtime/base/files.hpp"
 #include "runtime/config/node_config.hpp"
 #include "tests/support/checks.hpp"
@@ -14,9 +12,7 @@ struct ConfigFile : TemporaryFolder {
   NodeConfig load(std::string_view content, const Flags& flags = {}) const {
     write_file(path() / "node.json", content);
     std::vector<ConfigOverride> overrides;
-    for (const auto& [name, value] : flags) {
-      overrides.push_back({&*std::ranges::find(config_keys(), name, &ConfigKey::name), value});
-    }
+    for (const auto& [name, value] : flags) overrides.push_back({name, value});
     return NodeConfig::parse(compose_config(path() / "node.json", overrides));
   }
 
@@ -58,7 +54,7 @@ TEST_CASE_FIXTURE(ConfigFile, "a wrong value is refused, with its key or flag") 
 TEST_CASE_FIXTURE(ConfigFile, "no setting may be empty") {
   for (const ConfigKey& key : config_keys()) {
     check_refused(fmt::format(R"({{"{}": " "}})", key.name), "empty");
-    check_refused("{}", flag_for(key), {{key.name, ""}});
+    check_refused("{}", flag_for(key.name), {{key.name, ""}});
   }
 }
 
