@@ -14,6 +14,9 @@
 namespace floret {
 namespace {
 
+constexpr std::string_view draft_mark = ".draft-";
+constexpr std::string_view draft_letters = "XXXXXX";
+
 bool write_all(const Descriptor& file, std::string_view content) {
   while (!content.empty()) {
     const ssize_t written = ::write(file.get(), content.data(), content.size());
@@ -63,12 +66,18 @@ std::string read_all(int fd, std::string_view name, std::size_t limit) {
 void write_file(const std::filesystem::path& path, std::string_view content, IfPresent if_present) {
   std::error_code reported_by_the_write;
   std::filesystem::create_directories(path.parent_path(), reported_by_the_write);
-  std::string draft = path.string() + ".XXXXXX";
+  std::string draft = fmt::format("{}{}{}", path.string(), draft_mark, draft_letters);
   const Descriptor file(::mkostemp(draft.data(), O_CLOEXEC));
   const bool written = file && write_all(file, content) && publish(draft, path, if_present);
   const std::string cause = system_error_text();
   if (file) ::unlink(draft.c_str());
   if (!written) fail(Fault::internal, "cannot write {}: {}", path.string(), cause);
+}
+
+bool is_draft(const std::filesystem::path& path) {
+  const std::string ending = path.extension();
+  return ending.starts_with(draft_mark) &&
+         ending.size() == draft_mark.size() + draft_letters.size();
 }
 
 }  // namespace floret

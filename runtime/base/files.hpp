@@ -35,5 +35,7 @@ enum class IfPresent { replace, keep };
 /// Writes a file that only its owner can read, and its folders. Readers see all of it or none.
 void write_file(const std::filesystem::path& path, std::string_view content,
                 IfPresent if_present = IfPresent::replace);
+/// Whether this is what `write_file` leaves behind when its process is killed.
+bool is_draft(const std::filesystem::path& path);
 
 }  // namespace floret

@@ -43,41 +43,50 @@ void draw_bar(double fraction, const std::string& caption) {
 
 }  // namespace
 
-Progress::Progress(std::string activity, std::uint64_t total_bytes)
-    : activity_(std::move(activity)),
-      total_(total_bytes),
-      visible_(total_bytes >= least_visible_bytes),
-      as_bar_(visible_ && wants_bar()) {
-  if (visible_) show(started_);
+ProgressBar::ProgressBar(std::string activity)
+    : activity_(std::move(activity)), as_bar_(wants_bar()) {}
+
+ProgressBar::~ProgressBar() { erase(); }
+
+void ProgressBar::show(double fraction, const std::string& figures) {
+  const Time now = Clock::now();
+  const bool done = fraction >= 1;
+  if (!done && shown_ && now - *shown_ < (as_bar_ ? bar_period : line_period)) return;
+  shown_ = now;
+  if (as_bar_ && !done) {
+    draw_bar(fraction, figures + "  " + activity_);
+    drawn_ = true;
+    return;
+  }
+  erase();
+  log::info("{}: {}", activity_, figures);
 }
 
-Progress::~Progress() {
-  if (as_bar_) std::fputs(erase_line, stderr);
+void ProgressBar::erase() {
+  if (std::exchange(drawn_, false)) std::fputs(erase_line, stderr);
+}
+
+Progress::Progress(std::string activity, std::uint64_t total_bytes)
+    : total_(total_bytes), visible_(total_bytes >= least_visible_bytes), bar_(std::move(activity)) {
+  if (visible_) show();
 }
 
 void Progress::advance(std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (!visible_ || done_ == total_) return;
   done_ += std::min(bytes, total_ - done_);
-  const Time now = Clock::now();
-  if (done_ == total_ || now - shown_ >= (as_bar_ ? bar_period : line_period)) show(now);
+  show();
 }
 
-void Progress::show(Time now) {
-  shown_ = now;
+void Progress::show() {
   const double fraction = static_cast<double>(done_) / static_cast<double>(total_);
   std::string figures =
       fmt::format("{}% of {}", static_cast<int>(fraction * 100), format_size(total_));
-  if (now > started_) {
-    const double rate = static_cast<double>(done_) / to_seconds(now - started_);
+  if (const Duration taken = Clock::now() - started_; done_ > 0 && taken > 0s) {
+    const double rate = static_cast<double>(done_) / to_seconds(taken);
     figures += fmt::format(", {}/s", format_size(static_cast<std::uint64_t>(rate)));
   }
-  if (as_bar_ && done_ < total_) {
-    draw_bar(fraction, figures + "  " + activity_);
-    return;
-  }
-  if (as_bar_) std::fputs(erase_line, stderr);
-  log::info("{}: {}", activity_, figures);
+  bar_.show(fraction, figures);
 }
 
 }  // namespace floret

@@ -7,9 +7,9 @@
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
-#include <sodium.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/hasher.hpp"
 
 namespace floret {
 namespace {
@@ -23,31 +23,6 @@ constexpr std::uint64_t sample_bytes = 512;
 constexpr auto incidental_keys = std::to_array<std::string_view>(
     {"dtype", "name_or_path", "torch_dtype", "transformers.js_config", "transformers_version",
      "use_cache"});
-
-class Hasher {
-public:
-  Hasher() {
-    if (sodium_init() < 0) fail(Fault::internal, "libsodium cannot start");
-    crypto_generichash_init(&state_, nullptr, 0, digest_bytes);
-  }
-
-  /// The length goes first, so that no two lists of fields read alike.
-  void add(std::string_view field) {
-    const std::string framed = fmt::format("{}:{}", field.size(), field);
-    crypto_generichash_update(&state_, reinterpret_cast<const unsigned char*>(framed.data()),
-                              framed.size());
-  }
-
-  std::string finish() {
-    std::array<unsigned char, digest_bytes> digest{};
-    crypto_generichash_final(&state_, digest.data(), digest.size());
-    return fmt::format("{:02x}", fmt::join(digest, ""));
-  }
-
-private:
-  static constexpr std::size_t digest_bytes = 16;
-  crypto_generichash_state state_{};
-};
 
 // Spelled out here, since how a JSON library prints a value may change between its releases.
 std::string canonical(const json& leaf) {

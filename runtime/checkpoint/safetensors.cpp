@@ -59,6 +59,14 @@ bool is_well_formed(const json& entry) {
          offsets.size() == 2 && offsets[0] <= offsets[1];
 }
 
+std::map<std::string, std::string> texts_of(const json& object) {
+  std::map<std::string, std::string> texts;
+  for (const auto& [key, value] : object.items()) {
+    if (value.is_string()) texts[key] = value;
+  }
+  return texts;
+}
+
 void check_size(const std::string& name, const StoredTensor& tensor, const std::string& source) {
   const auto dtype = tensor.dtype();
   if (!dtype) return;
@@ -105,7 +113,8 @@ std::optional<DType> StoredTensor::dtype() const {
 }
 
 StoredTensors read_safetensors_header(Repository& repository, const std::string& file,
-                                      std::uint64_t size) {
+                                      std::uint64_t size,
+                                      std::map<std::string, std::string>* metadata) {
   const std::string source = repository.describe(file);
   const auto read_header_part = [&](ByteRange range) {
     if (range.end > size) {
@@ -122,7 +131,10 @@ StoredTensors read_safetensors_header(Repository& repository, const std::string&
 
   StoredTensors tensors;
   for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
-    if (name == "__metadata__") continue;
+    if (name == "__metadata__") {
+      if (metadata) *metadata = texts_of(entry);
+      continue;
+    }
     if (!is_well_formed(entry)) {
       refuse("{} is corrupt: tensor '{}' lacks a valid dtype, shape or data_offsets", source, name);
     }

@@ -25,6 +25,7 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 
 /// Reads the header of a file of `size` bytes, and checks that its tensors fill the rest exactly.
 StoredTensors read_safetensors_header(Repository& repository, const std::string& file,
-                                      std::uint64_t size);
+                                      std::uint64_t size,
+                                      std::map<std::string, std::string>* metadata = nullptr);
 
 }  // namespace floret

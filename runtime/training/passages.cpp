@@ -1,0 +1,84 @@
+#include "runtime/training/passages.hpp"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/text.hpp"
+
+namespace floret {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::size_t most_lines_named = 5;
+
+json parse_line(std::string_view text, const std::string& place) try {
+  return parse_typed_json(text, place);
+} catch (const Error& error) {
+  // The parser saw this line alone, and would call it the first.
+  constexpr std::string_view its_count = "line 1, ";
+  std::string message = error.what();
+  const std::size_t at = message.find(its_count, place.size());
+  if (at != std::string::npos) message.erase(at, its_count.size());
+  refuse("{}", message);
+}
+
+Passage parse_passage(std::string_view text, std::size_t line) {
+  const std::string place = fmt::format("line {}", line);
+  if (text.starts_with('[')) {
+    refuse("{} starts a JSON array; write one object on each line, as `jq -c '.[]'` does", place);
+  }
+  const json row = parse_line(text, place);
+  if (!row.is_object()) refuse("{} is not a JSON object", place);
+  // Exporters of tables write null for a column that a row lacks.
+  const auto has = [&](const char* key) { return row.contains(key) && !row[key].is_null(); };
+  const auto field = [&](const char* key) {
+    if (!row[key].is_string()) {
+      refuse("{}: \"{}\" must be a string, not {}", place, key, printable(row[key].dump(), 60));
+    }
+    return row[key].get<std::string>();
+  };
+  if (has("prompt") && has("completion")) return {line, field("prompt"), field("completion")};
+  if (has("text")) return {line, "", field("text")};
+
+  std::string keys;
+  for (const auto& [key, value] : row.items()) {
+    if (!value.is_null()) keys += fmt::format("{}\"{}\"", keys.empty() ? "" : ", ", key);
+  }
+  refuse(R"({} needs "text", or both "prompt" and "completion", but has {})", place,
+         keys.empty() ? "nothing" : printable(keys, 100));
+}
+
+}  // namespace
+
+std::vector<Passage> parse_passages(std::string_view bytes, std::string_view source) {
+  const std::string text = decode_text(bytes);
+  const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
+  std::vector<Passage> passages;
+  std::string complaints;
+  std::size_t bad_lines = 0;
+  std::size_t line = 0;
+  for (std::size_t begin = 0; begin < text.size();) {
+    const std::size_t end = std::min(text.find(line_end, begin), text.size());
+    const std::string_view content = trim(std::string_view(text).substr(begin, end - begin));
+    begin = end + 1;
+    ++line;
+    try {
+      if (!content.empty()) passages.push_back(parse_passage(content, line));
+    } catch (const Error& error) {
+      if (++bad_lines <= most_lines_named) complaints += fmt::format("\n  {}", error.what());
+    }
+  }
+  if (bad_lines == 1) refuse("{}: {}", source, trim(complaints));
+  if (bad_lines > 1) {
+    refuse("{} has {} bad lines{}:{}", source, bad_lines,
+           bad_lines > most_lines_named ? ", starting with these" : "", complaints);
+  }
+  if (passages.empty()) refuse("{} has no examples", source);
+  return passages;
+}
+
+}  // namespace floret

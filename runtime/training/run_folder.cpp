@@ -1,0 +1,64 @@
+#include "runtime/training/run_folder.hpp"
+
+#include <fcntl.h>
+#include <nlohmann/json.hpp>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "runtime/base/error.hpp"
+
+namespace floret {
+
+namespace fs = std::filesystem;
+
+RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
+  std::error_code error;
+  made_ = fs::create_directories(path_, error);
+  if (error) refuse("cannot make the folder {}: {}", path_.string(), error.message());
+  lock_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock_ || ::access(path_.c_str(), W_OK) != 0) {
+    refuse("cannot write to {}: {}", path_.string(), system_error_text());
+  }
+  if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    refuse("another trainer is using {}; stop it, or use another --out", path_.string());
+  }
+  if (!resume && !fs::is_empty(path_)) {
+    refuse("{} is not empty; add --resume to continue its run, or use another --out",
+           path_.string());
+  }
+  // A run writes its checkpoint first, so this adapter is the result of some other.
+  if (!fs::exists(checkpoint()) && fs::exists(path_ / "adapter_model.safetensors")) {
+    refuse(
+        "{} holds an adapter, but no checkpoint to resume from; to train it further, give it as "
+        "--adapter and use another --out",
+        path_.string());
+  }
+  for (const auto& entry : fs::directory_iterator(path_)) {
+    if (is_draft(entry.path())) fs::remove(entry.path(), error);
+  }
+}
+
+RunFolder::~RunFolder() {
+  if (made_) ::rmdir(path_.c_str());
+}
+
+void RunFolder::keep_metrics_through(std::int64_t step) {
+  if (!fs::exists(metrics())) return;
+  std::ifstream file(metrics());
+  std::uintmax_t kept = 0;
+  // A line without its end was cut short by a kill.
+  for (std::string text; std::getline(file, text) && !file.eof(); kept += text.size() + 1) {
+    const auto line = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (line.contains("step") && line["step"] > step) break;
+  }
+  fs::resize_file(metrics(), kept);
+}
+
+void RunFolder::add_metrics(const nlohmann::ordered_json& line) {
+  if (!metrics_.is_open()) metrics_.open(metrics(), std::ios::app);
+  if (!(metrics_ << line.dump() + "\n" << std::flush)) {
+    fail(Fault::internal, "cannot write {}: {}", metrics().string(), system_error_text());
+  }
+}
+
+}  // namespace floret

@@ -1,0 +1,137 @@
+#include "runtime/training/state_file.hpp"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/base/hasher.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/base/units.hpp"
+#include "runtime/checkpoint/folder_repository.hpp"
+#include "runtime/checkpoint/safetensors.hpp"
+#include "runtime/checkpoint/safetensors_writer.hpp"
+
+namespace floret {
+namespace {
+
+namespace fs = std::filesystem;
+using Tensors = std::map<std::string, Tensor>;
+using Metadata = std::map<std::string, std::string>;
+
+constexpr const char* format_version = "1";
+
+Tensors tensors_of(const TrainingState& state) {
+  Tensors tensors;
+  const auto add = [&](std::string_view kind, const Adapter& adapter) {
+    int index = 0;
+    for (const Tensor& part : adapter.values()) tensors[fmt::format("{}.{}", kind, index++)] = part;
+  };
+  add("values", state.adapter);
+  add("first_moment", state.first_moment);
+  add("second_moment", state.second_moment);
+  return tensors;
+}
+
+std::string checksum(const Tensors& tensors, const Metadata& metadata) {
+  Hasher hasher;
+  for (const auto& [key, value] : metadata) {
+    if (key != "checksum") hasher.add(fmt::format("{}={}", key, value));
+  }
+  for (const auto& [name, tensor] : tensors) {
+    hasher.add(name);
+    hasher.add({reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()});
+  }
+  return hasher.finish();
+}
+
+[[noreturn]] void refuse_damaged(const fs::path& file, std::string_view cause) {
+  refuse(
+      "{} is damaged ({}); restore it, or start again from the adapter with --adapter {} and "
+      "another --out",
+      file.string(), cause, file.parent_path().string());
+}
+
+std::pair<Tensors, Metadata> read_contents(const fs::path& file) try {
+  const auto folder = open_folder(file.parent_path());
+  const std::string name = file.filename();
+  Metadata metadata;
+  Tensors tensors;
+  for (const auto& [key, stored] :
+       read_safetensors_header(*folder, name, folder->size(name).value_or(0), &metadata)) {
+    if (stored.dtype() != DType::f32) continue;
+    const Tensor& tensor = tensors[key] = Tensor(DType::f32, stored.shape);
+    if (tensor.bytes().empty()) continue;
+    const std::string bytes = folder->read_part(stored.place);
+    std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes().begin());
+  }
+  return {std::move(tensors), std::move(metadata)};
+} catch (const Error& error) {
+  // What follows the semicolon is advice about a model's files.
+  const std::string_view message = error.what();
+  refuse_damaged(file, message.substr(0, message.rfind("; ")));
+}
+
+void check_same_run(const fs::path& file, Metadata& saved, const RunIdentity& run) {
+  const auto differs = [&](const std::string& difference) {
+    refuse("cannot resume from {}: {}; change that back, or use another --out", file.string(),
+           difference);
+  };
+  if (saved["model"] != run.model_digest) differs("it was trained on another model");
+  auto recipe = parse_json(saved["settings"], file.string()).get<Recipe>();
+  // First the method, since the other flags' defaults follow it.
+  std::vector<std::pair<std::string, std::string>> flags(run.recipe.begin(), run.recipe.end());
+  std::ranges::stable_partition(flags, [](const auto& flag) { return flag.first == "--method"; });
+  std::string changes;
+  for (const auto& [flag, value] : flags) {
+    if (recipe[flag] == value) continue;
+    changes += fmt::format("{}{} was {} and is now {}", changes.empty() ? "" : ", ", flag,
+                           printable(recipe[flag], 100), printable(value, 100));
+    if (flag == "--method") break;
+  }
+  if (!changes.empty()) differs(changes);
+  if (saved["data"] != run.data_digest) differs("--data had other examples");
+  if (parse_integer(saved["total_steps"]) > run.total_steps) {
+    differs(
+        fmt::format("the run had {} steps and now has {}, but --steps and --epochs may only grow",
+                    saved["total_steps"], run.total_steps));
+  }
+}
+
+}  // namespace
+
+void write_state(const fs::path& file, const TrainingState& state, const RunIdentity& run) {
+  const Tensors tensors = tensors_of(state);
+  Metadata metadata{{"version", format_version},
+                    {"step", std::to_string(state.step)},
+                    {"total_steps", std::to_string(run.total_steps)},
+                    {"model", run.model_digest},
+                    {"data", run.data_digest},
+                    {"settings", nlohmann::json(run.recipe).dump()}};
+  metadata["checksum"] = checksum(tensors, metadata);
+  write_file(file, encode_safetensors(tensors, metadata));
+}
+
+TrainingState read_state(const fs::path& file, const Adapter& layout, const RunIdentity& run) {
+  auto [tensors, metadata] = read_contents(file);
+  if (!metadata.contains("version")) refuse_damaged(file, "it has no format version");
+  if (metadata["version"] != format_version) {
+    refuse("{} has format version {}, and this release reads {}; resume with a later Floret",
+           file.string(), printable(metadata["version"], 20), format_version);
+  }
+  if (metadata["checksum"] != checksum(tensors, metadata)) {
+    refuse_damaged(file, "its checksum is wrong");
+  }
+  check_same_run(file, metadata, run);
+
+  TrainingState state{.adapter = layout.zeros(), .step = parse_integer(metadata["step"])};
+  for (const auto& [name, tensor] : tensors_of(state)) {
+    if (tensors[name].shape() != tensor.shape()) refuse_damaged(file, name + " has another size");
+    std::ranges::copy(tensors[name].bytes(), tensor.bytes().begin());
+  }
+  return state;
+}
+
+}  // namespace floret
