@@ -13,7 +13,7 @@ public:
     on_down(self, [this](const caf::down_msg& down) { pools_.handle(down); });
     ask(
         self, context_->find(&Roster::loader),
-        [this](const Box<const Block>& weights) { serve(weights); },
+        [this](const Box<const LoadedBlock>& loaded) { serve(loaded); },
         [this](const caf::error& cause) { give_up(cause); }, msg::load_v, index);
   }
   BlockShell(const BlockShell&) = delete;
@@ -21,7 +21,7 @@ public:
 
   ~BlockShell() {
     std::erase_if(context_->roster->blocks,
-                  [&](const auto& entry) { return entry.second.weights == hosted_.weights; });
+                  [&](const auto& entry) { return entry.second.loaded == hosted_.loaded; });
   }
 
   Handle::behavior_type behavior() {
@@ -29,8 +29,8 @@ public:
   }
 
 private:
-  void serve(Box<const Block> weights) {
-    hosted_.weights = std::move(weights);
+  void serve(Box<const LoadedBlock> loaded) {
+    hosted_.loaded = std::move(loaded);
     start_pool("forward", hosted_.forward);
     start_pool("backward", hosted_.backward);
     tell(context_->find(&Roster::node), msg::loaded_v, index_);
@@ -39,7 +39,7 @@ private:
   void start_pool(const std::string& pass, PoolActor& pool) {
     const std::string name = fmt::format("{} {}", pass, index_);
     pools_.start(name, [this, name, &pool] {
-      pool = spawn_pool(self_->system(), context_, name);
+      pool = spawn_pool(self_->system(), context_, Work::training, name);
       context_->roster->blocks[index_] = hosted_;
       return pool;
     });

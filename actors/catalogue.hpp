@@ -5,6 +5,7 @@
 #include <string>
 
 #include "actors/caf_idioms.hpp"
+#include "runtime/cache/adapter_shelf.hpp"
 #include "runtime/cache/waiting_room.hpp"
 #include "runtime/node/lookout.hpp"
 #include "runtime/node/pending.hpp"
@@ -44,6 +45,11 @@ namespace floret {
 
 class Block;
 
+struct LoadedBlock {
+  std::shared_ptr<const Block> weights;
+  std::map<std::string, HeldPart> adapters;  ///< Its part of each preloaded one, by digest.
+};
+
 using Children = std::multimap<std::string, caf::actor>;
 
 /// One peer's requests and inference sessions.
@@ -69,7 +75,8 @@ using PoolActor = caf::typed_actor<
     // Logs the rates since the last time.
     Told<msg::report>>;
 
-/// The KV cache and all computing. It has a thread of its own.
+/// All computing, on a thread of its own. A node has two: one runs inference and owns the KV cache,
+/// and one trains in the time that this leaves.
 using DeviceActor = caf::typed_actor<
     // Runs the most urgent staged batch, and then asks itself for the next.
     Told<msg::run>,
@@ -94,8 +101,8 @@ using AnnouncerActor = caf::typed_actor<
 using LoaderActor = caf::typed_actor<
     // Opens the model, plans its memory, and describes it in the node's status.
     Asked<Box<ModelCard>, msg::open, std::string>,
-    // Downloads and packs one block.
-    Asked<Box<const Block>, msg::load, int>,
+    // Downloads and packs one block, with its parts of the preloaded adapters.
+    Asked<Box<const LoadedBlock>, msg::load, int>,
     // Blocks a second, measured on those that are loaded.
     Asked<float, msg::measure, Box<BlockRange>>>;
 

@@ -1,4 +1,5 @@
 #include "actors/node_context.hpp"
+#include "runtime/base/priority.hpp"
 
 namespace floret {
 namespace {
@@ -7,8 +8,11 @@ class DeviceShell {
 public:
   using Handle = DeviceActor;
 
-  DeviceShell(Handle::pointer self, Context context)
-      : self_(self), context_(std::move(context)), device_(make_device(*context_)) {
+  DeviceShell(Handle::pointer self, Context context, Work work)
+      : self_(self),
+        context_(std::move(context)),
+        work_(work),
+        device_(make_device(*context_, work)) {
     publish_cache();
   }
 
@@ -31,15 +35,18 @@ public:
   }
 
 private:
-  static Device make_device(NodeContext& context) {
+  static Device make_device(NodeContext& context, Work work) {
+    // First, since the engine's threads take after this one.
+    if (work == Work::training) work_in_background();
     const NodeInfo info = context.status.info(Clock::now());
-    return {*context.find(&Roster::model), info.cache_size / info.page_bytes,
+    return {*context.find(&Roster::model),
+            work == Work::training ? 0 : info.cache_size / info.page_bytes,
             context.config.prefix_cache, std::bind_front(&NodeContext::weights, &context)};
   }
 
   void run() {
     const Time now = Clock::now();
-    auto [batch, again] = context_->staging.take(now);
+    auto [batch, again] = context_->staging(work_).take(now);
     // Every arrival asks, and one alarm that is soon enough does for all.
     if (again && (alarm_ <= now || alarm_ > *again)) {
       alarm_ = *again;
@@ -47,13 +54,14 @@ private:
     }
     if (!batch) return;
     const Device::Computed computed = device_.run(std::move(*batch));
-    context_->staging.finish(computed.tokens, computed.at);
+    context_->staging(work_).finish(computed.tokens, computed.at);
     publish_cache();
     // Through the mailbox, so that opening, closing and shutting down get their turn.
     tell(Handle(self_), msg::run_v);
   }
 
   void publish_cache() {
+    if (work_ == Work::training) return;
     context_->status.update([&](NodeInfo& info) {
       info.cache_free = device_.free_bytes();
       info.cache_used = device_.used_bytes();
@@ -63,14 +71,15 @@ private:
 
   Handle::pointer self_;
   Context context_;
+  Work work_;
   Device device_;
   Time alarm_;
 };
 
 }  // namespace
 
-DeviceActor spawn_device(caf::actor_system& system, const Context& context) {
-  return spawn_shell<DeviceShell, caf::detached>(system, context);
+DeviceActor spawn_device(caf::actor_system& system, const Context& context, Work work) {
+  return spawn_shell<DeviceShell, caf::detached>(system, context, work);
 }
 
 }  // namespace floret

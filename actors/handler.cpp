@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "actors/node_context.hpp"
 #include "runtime/serving/peer_service.hpp"
 
@@ -69,9 +71,23 @@ private:
     return {this, [device, ticket](void*) { tell(device, msg::close_v, ticket); }};
   }
 
+  Guarded<AdapterShelf>& adapter_shelf() override { return context_->adapter_shelf; }
+  Guarded<ActivationCache>& activation_cache() override { return context_->activation_cache; }
+
+  HeldPart pack_adapter(int block, const AdapterPart& part) override {
+    return context_->find(&Roster::model)->pack_adapter(block, part);
+  }
+
+  HeldPart preloaded_adapter(const std::string& digest, int block) override {
+    const auto loaded = context_->block(block).loaded;
+    const auto part = loaded->adapters.find(digest);
+    if (part == loaded->adapters.end()) fail(Fault::gone, "this node lacks the adapter {}", digest);
+    return part->second;
+  }
+
   void reply(ConnectionId connection, Message message) override {
     message.encoding = context_->config.compression;
-    if (message.tensors.empty() || is_small(message.tensors.front())) {
+    if (std::ranges::all_of(message.tensors, is_small)) {
       context_->network->transport.reply(connection, Parcel(message));
       return;
     }

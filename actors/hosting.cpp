@@ -57,18 +57,23 @@ void Hosting::joined(const std::string& model) {
 
 void Hosting::opened(const Box<ModelCard>& model) {
   digest_ = model->digest;
-  children_.start("device", [this] {
-    const DeviceActor device = spawn_device(self_->system(), context_);
-    context_->roster->device = device;
-    tell(device, msg::run_v);  // For batches that were staged while there was none.
-    return device;
-  });
+  start_device("device", &Roster::device, Work::inference);
+  start_device("training device", &Roster::training_device, Work::training);
   children_.start("inference pool", [this] {
-    const PoolActor pool = spawn_pool(self_->system(), context_, "inference");
+    const PoolActor pool = spawn_pool(self_->system(), context_, Work::inference, "inference");
     return context_->roster->inference = pool;
   });
   phase_ = Phase::choosing;
   if (const auto& pinned = context_->config.blocks) chosen(box(*pinned));
+}
+
+void Hosting::start_device(std::string name, DeviceActor Roster::* job, Work work) {
+  children_.start(std::move(name), [this, job, work] {
+    const DeviceActor device = spawn_device(self_->system(), context_, work);
+    (*context_->roster.lock()).*job = device;
+    tell(device, msg::run_v);  // For batches that were staged while there was none.
+    return device;
+  });
 }
 
 void Hosting::chosen(const Box<BlockRange>& blocks) {

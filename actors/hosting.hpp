@@ -31,6 +31,7 @@ private:
                const Arguments&... arguments);
   void joined(const std::string& model);
   void opened(const Box<ModelCard>& model);
+  void start_device(std::string name, DeviceActor Roster::* job, Work work);
   void chosen(const Box<BlockRange>& blocks);
   void measured(const float& blocks_per_second);
   void load(BlockRange blocks);

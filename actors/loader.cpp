@@ -25,7 +25,7 @@ public:
   Handle::behavior_type behavior() {
     return {
         [this](msg::open, const std::string& name) { return answer([&] { return open(name); }); },
-        [this](msg::load, int index) { return answer([&] { return model()->load_block(index); }); },
+        [this](msg::load, int index) { return answer([&] { return load(index); }); },
         [this](msg::measure, const Box<BlockRange>& blocks) {
           return answer([&] { return measure(*blocks); });
         },
@@ -34,6 +34,30 @@ public:
 
 private:
   std::shared_ptr<const Model> model() const { return context_->find(&Roster::model); }
+
+  Box<const LoadedBlock> load(int index) const {
+    LoadedBlock loaded{model()->load_block(index)};
+    for (const auto& [digest, folder] : context_->find(&Roster::adapters)) {
+      loaded.adapters[digest] = model()->pack_adapter(index, folder.block(index));
+    }
+    return box(std::move(loaded));
+  }
+
+  std::vector<NamedAdapter> open_adapters(const Model& model, const Checkpoint& checkpoint) {
+    std::vector<NamedAdapter> named;
+    for (const auto& [name, source] : context_->config.adapters) {
+      const AdapterFolder folder(source, model.layers(), checkpoint);
+      if (!folder.ends().empty()) {
+        refuse(
+            "the adapter {} cannot be preloaded: it has a prompt, or adapts the embeddings or the "
+            "head, and those are with the clients. Give them {} for --adapter",
+            name, source);
+      }
+      named.push_back({name, folder.digest()});
+      context_->roster->adapters.insert_or_assign(named.back().digest, folder);
+    }
+    return named;
+  }
 
   Box<ModelCard> open(const std::string& name) {
     const NodeConfig& config = context_->config;
@@ -51,6 +75,7 @@ private:
                                                : "libtorch",
                                 .wire = std::string(name_of(config.compression))};
     const auto speed = SpeedCache(card, arithmetic, config.compute.threads).load();
+    const std::vector<NamedAdapter> adapters = open_adapters(*opened, *checkpoint);
 
     context_->roster->model = opened;
     context_->status.update([&](NodeInfo& info) {
@@ -60,6 +85,7 @@ private:
       info.record.blocks = config.blocks.value_or(BlockRange{});
       info.record.blocks_per_second = speed.value_or(0);
       info.hidden = {DType::f32, {-1, card.hidden_size}};
+      info.adapters = adapters;
       info.page_bytes = opened->page_bytes();
       info.cache_size = plan.cache_pages * info.page_bytes;
     });

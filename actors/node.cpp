@@ -129,6 +129,7 @@ private:
     const auto handlers = context_->roster->handlers;
     for (const auto& [peer, handler] : handlers) tell(handler, msg::tick_v);
     tell(context_->find(&Roster::device), msg::tick_v);
+    context_->activation_cache->expire(Clock::now());
     hosting_.advance();
     if (after_announcing_ && Clock::now() >= announce_by_) finish_announcing();
     close_if_drained();

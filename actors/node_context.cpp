@@ -5,7 +5,7 @@
 namespace floret {
 namespace {
 
-// Under unbroken inference, training still gets a slice this often.
+// Behind unbroken backward passes, a forward one still gets a slice this often.
 constexpr Duration ageing = std::chrono::milliseconds(250);
 
 NodeInfo first_info(const NodeConfig& config, const NodeNetwork& network) {
@@ -16,14 +16,22 @@ NodeInfo first_info(const NodeConfig& config, const NodeNetwork& network) {
           .max_batch_size = config.max_batch_size};
 }
 
+Staging staging_for(NodeContext& context, DeviceActor Roster::* device) {
+  return {static_cast<std::size_t>(context.config.prefetch_batches), ageing,
+          Pacer(context.config.max_batch_size),
+          [&context, device] { tell(context.find(device), msg::run_v); }};
+}
+
 }  // namespace
 
 NodeContext::NodeContext(NodeConfig settings)
     : config(std::move(settings)),
       network(NodeNetwork::open(config)),
       status(first_info(config, *network)),
-      staging(config.prefetch_batches, ageing, Pacer(config.max_batch_size),
-              [this] { tell(find(&Roster::device), msg::run_v); }) {}
+      adapter_shelf(AdapterShelf(config.adapter_cache_size)),
+      activation_cache(ActivationCache(config.activation_cache_size)),
+      steps(staging_for(*this, &Roster::device)),
+      training(staging_for(*this, &Roster::training_device)) {}
 
 HostedBlock NodeContext::block(int index) {
   const auto now = roster.lock();
@@ -34,7 +42,8 @@ HostedBlock NodeContext::block(int index) {
 
 Device::Weights NodeContext::weights(BlockRange blocks) {
   Device::Weights all;
-  for (int index = blocks.begin; index < blocks.end; ++index) all.push_back(block(index).weights);
+  for (int index = blocks.begin; index < blocks.end; ++index)
+    all.push_back(block(index).loaded->weights);
   return all;
 }
 

@@ -5,13 +5,14 @@
 
 #include "actors/catalogue.hpp"
 #include "kernels/device.hpp"
+#include "runtime/adapter/adapter_folder.hpp"
 #include "runtime/base/guarded.hpp"
 #include "runtime/scheduling/staging.hpp"
 
 namespace floret {
 
 struct HostedBlock {
-  std::shared_ptr<const Block> weights;
+  Box<const LoadedBlock> loaded;
   PoolActor forward;
   PoolActor backward;
 };
@@ -24,12 +25,17 @@ struct Roster {
   LoaderActor loader;
   AnnouncerActor announcer;
   DeviceActor device;
+  DeviceActor training_device;
   PoolActor inference;
   std::map<int, SenderActor> senders;
   std::map<int, HostedBlock> blocks;
   std::map<PeerId, HandlerActor> handlers;
   std::shared_ptr<const Model> model;
+  std::map<std::string, AdapterFolder> adapters;  ///< Those to preload, by digest.
 };
+
+/// Each has its own device and staging.
+enum class Work { inference, training };
 
 /// What the actors of one node share. All of it is constant or safe to use from any thread.
 struct NodeContext {
@@ -43,6 +49,7 @@ struct NodeContext {
   Handle find(Handle Roster::* job) {
     return (*roster.lock()).*job;
   }
+  Staging& staging(Work work) { return work == Work::inference ? steps : training; }
   /// Fault::gone for a block that is not loaded.
   HostedBlock block(int index);
   Device::Weights weights(BlockRange blocks);
@@ -53,7 +60,10 @@ struct NodeContext {
   const std::shared_ptr<NodeNetwork> network;
   NodeStatus status;
   Guarded<Roster> roster;
-  Staging staging;
+  Guarded<AdapterShelf> adapter_shelf;
+  Guarded<ActivationCache> activation_cache;
+  Staging steps;
+  Staging training;
   std::stop_source stopping;
   std::atomic<Ticket> last_ticket = 0;
 };
@@ -62,8 +72,9 @@ using Context = std::shared_ptr<NodeContext>;
 
 HandlerActor spawn_handler(caf::actor_system& system, const Context& context, const PeerId& peer);
 SenderActor spawn_sender(caf::actor_system& system);
-PoolActor spawn_pool(caf::actor_system& system, const Context& context, const std::string& name);
-DeviceActor spawn_device(caf::actor_system& system, const Context& context);
+PoolActor spawn_pool(caf::actor_system& system, const Context& context, Work work,
+                     const std::string& name);
+DeviceActor spawn_device(caf::actor_system& system, const Context& context, Work work);
 BlockActor spawn_block(caf::actor_system& system, const Context& context, int index);
 AnnouncerActor spawn_announcer(caf::actor_system& system, const Context& context);
 LoaderActor spawn_loader(caf::actor_system& system, const Context& context);

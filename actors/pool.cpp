@@ -7,12 +7,13 @@ class Pool {
 public:
   using Handle = PoolActor;
 
-  Pool(Handle::pointer self, Context context, std::string name)
+  Pool(Handle::pointer self, Context context, Work work, std::string name)
       : self_(self),
         context_(std::move(context)),
         name_(std::move(name)),
         pool_({config().min_batch_size, config().max_batch_wait, config().max_batch_size}),
-        lane_(context_->staging, [self] { tell_urgently_if(true, Handle(self), msg::restage_v); }) {
+        lane_(context_->staging(work),
+              [self] { tell_urgently_if(true, Handle(self), msg::restage_v); }) {
     schedule_report();
   }
 
@@ -72,8 +73,9 @@ private:
 
 }  // namespace
 
-PoolActor spawn_pool(caf::actor_system& system, const Context& context, const std::string& name) {
-  return spawn_shell<Pool>(system, context, name);
+PoolActor spawn_pool(caf::actor_system& system, const Context& context, Work work,
+                     const std::string& name) {
+  return spawn_shell<Pool>(system, context, work, name);
 }
 
 }  // namespace floret

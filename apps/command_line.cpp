@@ -48,6 +48,9 @@ void add_model_flags(CLI::App& app, ModelFlags& flags) {
   ClientOptions& client = flags.swarm.client;
   app.add_option("MODEL", flags.model, "A Hugging Face id or a folder")->required();
   add_swarm_flags(app, flags.swarm);
+  add_flag(app, "--adapter", "DIR",
+           "A PEFT folder or Hub id, or the name of one that nodes preload",
+           [&](Text v) { flags.adapter = v; });
   add_flag(app, "--allow", "HOST:PORT", "Use only these nodes; may repeat", [&](Text v) {
     client.allowed.push_back(Address::parse(v));
   })->take_all();

@@ -32,6 +32,7 @@ struct SwarmFlags {
 struct ModelFlags {
   std::string model;
   ModelOptions options{.compute = {.threads = available_cores()}};
+  std::optional<std::string> adapter;
   SwarmFlags swarm;
 
   LanguageModel open() const;

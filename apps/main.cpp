@@ -24,7 +24,7 @@ std::shared_ptr<Swarm> SwarmFlags::connect() const {
 }
 
 LanguageModel ModelFlags::open() const {
-  return {model, [flags = swarm] { return flags.connect(); }, options};
+  return {model, [flags = swarm] { return flags.connect(); }, options, adapter};
 }
 
 }  // namespace floret

@@ -110,7 +110,7 @@ void run_perplexity(const PerplexityFlags& flags) {
   } catch (const Error& error) {
     refuse("{}: {}", flags.text.string(), error.what());
   }
-  const int window = std::min(model.card().context_length, longest_default_window);
+  const int window = std::min(model.context_length(), longest_default_window);
   const Score result = score(model, ids, flags.window.value_or(window));
   if (flags.json) {
     print_json({{"perplexity", result.perplexity}, {"tokens", result.tokens}});

@@ -41,7 +41,7 @@ void Continuation::append(TokenId id) {
       return;
     }
   }
-  session_.rewind(static_cast<int>(length));
+  model_.rewind(session_, static_cast<int>(length));
   tokens_.resize(length);
   tokens_.push_back(id);
   draft_.clear();

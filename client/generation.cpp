@@ -29,8 +29,7 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
   Sampler sampler(options.sampling);
   const int prompt_tokens = static_cast<int>(prompt.size());
   // The last new token is never fed back, so it needs no position.
-  const int steps =
-      std::min(options.max_new_tokens - 1, model.card().context_length - prompt_tokens);
+  const int steps = std::min(options.max_new_tokens - 1, model.context_length() - prompt_tokens);
   InferenceSession session =
       model.open_session({.reserve = prompt_tokens + std::min(steps, most_tokens_reserved_ahead)});
 
@@ -64,9 +63,9 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
 
 Score score(LanguageModel& model, std::span<const TokenId> text, int window) {
   if (text.size() < 2) refuse("a text needs 2 tokens to be scored, and this has {}", text.size());
-  if (window < 2 || window > model.card().context_length) {
+  if (window < 2 || window > model.context_length()) {
     refuse("the window must be from 2 tokens to the model's context of {}, not {}",
-           model.card().context_length, window);
+           model.context_length(), window);
   }
   const std::size_t size = std::min<std::size_t>(window, text.size());
   InferenceSession session = model.open_session({.reserve = static_cast<int>(size)});
@@ -75,7 +74,7 @@ Score score(LanguageModel& model, std::span<const TokenId> text, int window) {
   for (std::size_t first = 0; first + 1 < text.size(); first += size) {
     const auto part = text.subspan(first, std::min(size, text.size() - first));
     model.check_prompt(part);
-    session.rewind(0);
+    model.rewind(session, 0);
     const Tensor hidden = model.feed(session, part.first(part.size() - 1));
     for (std::int64_t row = 0; row < hidden.size(0); row += rows_scored_at_once) {
       const Tensor logits =

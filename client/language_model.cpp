@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "runtime/adapter/adapter_folder.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/config/node_config.hpp"
 #include "runtime/discovery/revision.hpp"
@@ -40,12 +41,15 @@ Tokenizer load_tokenizer(Repository& repository) {
   refuse("text needs a tokenizer, and there is no {}", repository.describe(tokenizer_file));
 }
 
-LanguageModel::LanguageModel(const std::string& name, Connect connect, ModelOptions options)
+LanguageModel::LanguageModel(const std::string& name, Connect connect, ModelOptions options,
+                             const std::optional<std::string>& adapter)
     : connect_(std::move(connect)),
       options_(options),
       checkpoint_(std::make_shared<const Checkpoint>(Repository::open(resolve(name)))),
       shape_(Model(checkpoint_, options.compute).shape()),
-      card_(describe_model(*checkpoint_, shape_)) {}
+      card_(describe_model(*checkpoint_, shape_)) {
+  if (adapter) use_adapter(*adapter);
+}
 
 const std::shared_ptr<Swarm>& LanguageModel::swarm() {
   const std::lock_guard lock(connecting_);
@@ -73,7 +77,7 @@ std::vector<TokenId> LanguageModel::end_tokens(const std::optional<Tokenizer>& t
 
 void LanguageModel::check_prompt(std::span<const TokenId> ids) const {
   if (ids.empty()) refuse("the prompt has no tokens");
-  check_context(std::ssize(ids), card_);
+  check_context(lead() + std::ssize(ids), card_);
   for (const TokenId id : ids) {
     if (id < 0 || id >= shape_.vocab_size) {
       refuse("token id {} is outside the vocabulary of {} tokens", id, shape_.vocab_size);
@@ -81,17 +85,60 @@ void LanguageModel::check_prompt(std::span<const TokenId> ids) const {
   }
 }
 
-RemoteBlocks LanguageModel::blocks() { return {swarm(), card_, {0, card_.num_blocks}}; }
+void LanguageModel::use_adapter(const std::string& source) {
+  if (ends_) refuse("an adapter must be chosen before the first session");
+  std::error_code counts_as_absent;
+  if (source.find('/') == std::string::npos && !std::filesystem::exists(source, counts_as_absent)) {
+    blocks_adapter_ = RemoteAdapter(preloaded(source));
+    ends_adapter_ = {};
+    return;
+  }
+  Adapter adapter = AdapterFolder(source, layers(), *checkpoint_).read();
+  check_context(adapter.ends.layout().prompt_length + 1, card_);
+  ends_adapter_ = std::move(adapter.ends);
+  blocks_adapter_ = RemoteAdapter(std::move(adapter.blocks));
+}
+
+NamedAdapter LanguageModel::preloaded(const std::string& name) {
+  std::vector<NamedAdapter> found;
+  std::string others;
+  for (const NamedAdapter& adapter : find_preloaded(*swarm(), card_, name)) {
+    if (adapter.name == name) found.push_back(adapter);
+    others += (others.empty() ? "; they have " : ", ") + adapter.name;
+  }
+  if (found.empty()) {
+    refuse("there is no folder '{}', and the nodes have preloaded no adapter of that name{}", name,
+           others);
+  }
+  if (found.size() > 1)
+    refuse("the nodes have preloaded {} different adapters as '{}'", found.size(), name);
+  return found.front();
+}
+
+RemoteBlocks LanguageModel::blocks() {
+  return {swarm(), card_, {0, card_.num_blocks}, blocks_adapter_};
+}
+
+Model LanguageModel::local_model(std::span<const Leg> route) const {
+  ComputeOptions compute = options_.compute;
+  if (options_.weights_follow_route)
+    compute.weights = parse_weights(route.back().node.record.arithmetic.weights);
+  return {checkpoint_, compute};
+}
 
 InferenceSession LanguageModel::open_session(SessionOptions options) {
   // First, since a session would hold its nodes' cache throughout the download.
   if (const std::lock_guard lock(loading_); !ends_) {
-    const std::string weights = blocks().fastest_legs().back().node.record.arithmetic.weights;
-    if (options_.weights_follow_route) options_.compute.weights = parse_weights(weights);
-    const Model model(checkpoint_, options_.compute);
-    ends_ = std::make_unique<SharedEnds>(model);
+    ends_ = std::make_unique<SharedEnds>(local_model(blocks().fastest_legs()), ends_adapter_);
   }
-  return blocks().open_session(std::move(options));
+  const int rows = options.rows;
+  options.reserve += lead();
+  InferenceSession session = blocks().open_session(std::move(options));
+  if (lead() > 0) {
+    const std::vector prompts(rows, ends_->embed(ends_adapter_.prompt(), 0));
+    session.step(std::vector(rows, lead()), Tensor::concatenate(prompts));
+  }
+  return session;
 }
 
 Tensor LanguageModel::feed(InferenceSession& session, std::span<const TokenId> ids) {

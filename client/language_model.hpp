@@ -31,19 +31,33 @@ public:
   using Connect = std::function<std::shared_ptr<Swarm>()>;
 
   /// Connects only when it has to, so that mistakes in the input show before the network's.
-  LanguageModel(const std::string& name, Connect connect, ModelOptions options);
+  LanguageModel(const std::string& name, Connect connect, ModelOptions options,
+                const std::optional<std::string>& adapter = {});
 
   const ModelCard& card() const { return card_; }
   const ModelShape& shape() const { return shape_; }
+  const Checkpoint& checkpoint() const { return *checkpoint_; }
+  ModelLayers layers() const { return Model(checkpoint_, options_.compute).layers(); }
   Repository& repository() const { return checkpoint_->repository(); }
   /// Those of the configs, and the tokenizer's own.
   std::vector<TokenId> end_tokens(const std::optional<Tokenizer>& tokenizer) const;
   /// Refuses no tokens, an id outside the vocabulary, and more than the context holds.
   void check_prompt(std::span<const TokenId> ids) const;
 
+  /// Before the first session. `source` is a folder, a Hub id, or a name that nodes have preloaded.
+  void use_adapter(const std::string& source);
+  /// The positions that the adapter's prompt leaves for a text.
+  int context_length() const { return shape_.context_length - lead(); }
+
+  const std::shared_ptr<Swarm>& swarm();
   RemoteBlocks blocks();
-  /// Over all the blocks. The first one loads the embeddings and the head.
+  /// For loading the embeddings and the head, in the weight type that goes with a route.
+  Model local_model(std::span<const Leg> route) const;
+  /// Over all the blocks, and with the adapter's prompt in each row already. The first one loads
+  /// the embeddings and the head.
   InferenceSession open_session(SessionOptions options);
+  /// Keeps only so many tokens of the text.
+  void rewind(InferenceSession& session, int tokens) const { session.rewind(lead() + tokens); }
   /// Appends tokens to a session of one row. [tokens, hidden]
   Tensor feed(InferenceSession& session, std::span<const TokenId> ids);
   /// [tokens, vocabulary] for what `feed` returned.
@@ -56,8 +70,9 @@ public:
   bool ignores_chunking(const InferenceSession& session) const;
 
 private:
-  const std::shared_ptr<Swarm>& swarm();
   std::string resolve(const std::string& name);
+  NamedAdapter preloaded(const std::string& name);
+  int lead() const { return ends_adapter_.layout().prompt_length; }
 
   Connect connect_;
   ModelOptions options_;
@@ -66,6 +81,8 @@ private:
   std::shared_ptr<const Checkpoint> checkpoint_;
   ModelShape shape_;
   ModelCard card_;
+  AdapterPart ends_adapter_;
+  RemoteAdapter blocks_adapter_;
   std::mutex loading_;
   std::unique_ptr<SharedEnds> ends_;
 };

@@ -5,12 +5,17 @@
 
 namespace floret {
 
-SharedEnds::SharedEnds(const Model& model)
-    : ends_(model.load_ends()), embedder_(model, 0), head_(model, 0) {}
+SharedEnds::SharedEnds(const Model& model, const AdapterPart& adapter)
+    : ends_(model.load_ends(adapter)), embedder_(model, 0), head_(model, 0) {}
 
 Tensor SharedEnds::embed(std::span<const TokenId> ids, int position) {
   const std::lock_guard lock(embedding_);
   return embedder_.embed(*ends_, ids, position);
+}
+
+Tensor SharedEnds::embed(const Tensor& vectors, int position) {
+  const std::lock_guard lock(embedding_);
+  return embedder_.embed(*ends_, vectors, position);
 }
 
 // The first to arrive runs the pass, for itself and for all who come before it starts.

@@ -15,9 +15,10 @@ namespace floret {
 /// share one pass over the head's weights, which changes no bit of their logits.
 class SharedEnds {
 public:
-  explicit SharedEnds(const Model& model);
+  explicit SharedEnds(const Model& model, const AdapterPart& adapter = {});
 
   Tensor embed(std::span<const TokenId> ids, int position);
+  Tensor embed(const Tensor& vectors, int position);
   /// Of the hidden states that `await` returns. Until it does, others' passes wait a moment for it.
   Tensor logits(const std::function<Tensor()>& await);
 

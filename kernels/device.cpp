@@ -71,7 +71,9 @@ Tensor Device::compute(std::span<const Task> tasks) {
   std::vector<CachedRow> rows;
   std::vector<int> lengths;
   for (const Task& task : tasks) {
-    for (const StepRow& row : task.rows) rows.push_back(ledger_.view(task.cache, row, task.blocks));
+    for (const StepRow& row : task.rows) {
+      rows.emplace_back(ledger_.view(task.cache, row, task.blocks)).adapters = task.adapters;
+    }
     lengths.insert(lengths.end(), task.lengths.begin(), task.lengths.end());
   }
   if (pass == Pass::step) {
@@ -79,8 +81,10 @@ Tensor Device::compute(std::span<const Task> tasks) {
     if (keeps_prefixes_) keep_prefixes(tasks, output);
     return output;
   }
-  if (pass == Pass::forward) return engine_.forward(weights, input, lengths);
-  return engine_.backward(*weights.front(), input, joined(tasks, &Task::output_gradient), lengths);
+  const Task& first = tasks.front();
+  if (pass == Pass::forward) return engine_.forward(weights, input, lengths, first.adapters);
+  return engine_.backward(*weights.front(), input, joined(tasks, &Task::output_gradient), lengths,
+                          first.adapters, first.adapter_gradient);
 }
 
 void Device::keep_prefixes(std::span<const Task> steps, const Tensor& output) {

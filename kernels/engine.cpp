@@ -26,21 +26,49 @@ Program program_of(const Block& block) {
   return [&block](Ops& ops, Value x) { return block.run(ops, x); };
 }
 
+Program program_of(const Norm& norm) {
+  return [&norm](Ops& ops, Value x) { return ops.norm(x, norm); };
+}
+
+Program head_of(const Ends& ends) { return std::bind_front(&Ends::score, &ends); }
+
 /// The tokens [begin, end) of some rows, as the pass's `block`th block sees them.
-std::vector<Segment> segments_of(std::span<const CachedRow> rows, int begin, int end,
-                                 std::size_t block) {
-  std::vector<Segment> segments;
+Batch batch_of(std::span<const CachedRow> rows, int begin, int end, std::size_t block) {
+  Batch batch;
+  const PackedAdapter* previous = nullptr;
   int start = 0;
   for (const CachedRow& row : rows) {
     const int from = std::max(begin, start);
     const int to = std::min(end, start + row.count);
-    if (from < to) {
-      segments.push_back(
-          {from - begin, row.position + from - start, to - from, &row.tables[block]});
-    }
+    const int position = row.position + from - start;
     start += row.count;
+    if (from >= to) continue;
+    batch.segments.push_back({from - begin, position, to - from, &row.tables[block]});
+    const PackedAdapter* const adapter = row.adapters.empty() ? nullptr : row.adapters[block].get();
+    if (adapter && adapter != previous) batch.adapted.push_back({from - begin, 0, adapter});
+    if (adapter) batch.adapted.back().count += to - from;
+    previous = adapter;
   }
-  return segments;
+  return batch;
+}
+
+/// Calls `action(first_token, position, count, adapter)` for the tokens that lie under a prompt.
+template <class Action>
+void for_each_prompted(const Batch& batch, Action action) {
+  for (const auto& [first, count, adapter] : batch.adapted) {
+    for (const Segment& segment : batch.segments) {
+      const int under = std::min(segment.count, adapter->layout().prompt_length - segment.position);
+      if (under > 0 && segment.first_token >= first && segment.first_token < first + count) {
+        action(segment.first_token, segment.position, under, *adapter);
+      }
+    }
+  }
+}
+
+void add_prompts(const Batch& batch, const Tensor& hidden) {
+  for_each_prompted(batch, [&](int token, int position, int count, const PackedAdapter& adapter) {
+    hidden.slice(token, token + count).add(adapter.prompt().slice(position, position + count));
+  });
 }
 
 /// Consecutive whole sequences, with page tables that count from zero.
@@ -49,6 +77,12 @@ struct Group {
   int end = 0;
   int pages = 0;
   std::vector<CachedRow> rows;
+
+  /// For a pass over only the `block`th of the blocks that these adapt.
+  void adapt(const BlockAdapters& adapters, std::size_t block) {
+    if (adapters.empty()) return;
+    for (CachedRow& row : rows) row.adapters = {&adapters[block], 1};
+  }
 };
 
 std::vector<Group> group_rows(std::span<const int> lengths) {
@@ -113,8 +147,22 @@ struct Engine::State {
     check_hidden(hidden, std::accumulate(lengths.begin(), lengths.end(), std::int64_t{0}));
   }
 
+  static void check_adapters(std::size_t adapters, std::size_t blocks) {
+    if (adapters != 0 && adapters != blocks) {
+      refuse("an adapter has {} parts, but the pass has {} blocks", adapters, blocks);
+    }
+  }
+
+  /// Returns how many tokens it has.
+  std::int64_t check_ends(const Ends& ends, const Tensor& hidden) const {
+    check_loaded_for(ends.shape);
+    check_hidden(hidden, hidden.shape().empty() ? 1 : hidden.size(0));
+    return hidden.size(0);
+  }
+
   void check_row(const CachedRow& row, std::size_t blocks) const {
     check_positions(row.position, row.count);
+    check_adapters(row.adapters.size(), blocks);
     if (row.tables.size() != blocks) {
       refuse("a row has {} page tables, but the pass has {} blocks", row.tables.size(), blocks);
     }
@@ -133,7 +181,10 @@ struct Engine::State {
     for_each_slice(hidden, shape.hidden_size, [&](int begin, int end) {
       const Tensor slice = hidden.slice(begin, end);
       for (std::size_t i = 0; i < blocks.size(); ++i) {
-        form->run(program_of(*blocks[i]), {segments_of(rows, begin, end, i), &store}, slice, slice);
+        Batch batch = batch_of(rows, begin, end, i);
+        batch.cache = &store;
+        add_prompts(batch, slice);
+        form->run(program_of(*blocks[i]), batch, slice, slice);
       }
     });
   }
@@ -185,36 +236,51 @@ Tensor Engine::step(Blocks blocks, const Tensor& hidden, std::span<const CachedR
   return output;
 }
 
-Tensor Engine::forward(Blocks blocks, const Tensor& hidden, std::span<const int> lengths) {
+Tensor Engine::forward(Blocks blocks, const Tensor& hidden, std::span<const int> lengths,
+                       const BlockAdapters& adapters) {
   state_->check_blocks(blocks);
   state_->check_lengths(hidden, lengths);
+  State::check_adapters(adapters.size(), blocks.size());
 
   const ThreadPool::Pass pass(state_->pool);
   Tensor output = hidden.clone();
-  for (const Group& group : group_rows(lengths)) {
+  for (Group& group : group_rows(lengths)) {
     // It is step() over pages of its own, which one block after another overwrites.
     KvStore pages(state_->cache.layout(), group.pages);
     const Tensor tokens = output.slice(group.begin, group.end);
-    for (const auto& block : blocks) state_->run_in_place({&block, 1}, tokens, group.rows, pages);
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+      group.adapt(adapters, i);
+      state_->run_in_place(blocks.subspan(i, 1), tokens, group.rows, pages);
+    }
   }
   return output;
 }
 
 Tensor Engine::backward(const Block& block, const Tensor& hidden, const Tensor& output_gradient,
-                        std::span<const int> lengths) {
+                        std::span<const int> lengths, const BlockAdapters& adapter,
+                        const Tensor& adapter_gradient) {
   state_->check_loaded_for(block.shape);
   state_->check_lengths(hidden, lengths);
   state_->check_lengths(output_gradient, lengths);
+  State::check_adapters(adapter.size(), 1);
+  AdapterPart sums;
+  if (!adapter.empty() && adapter[0]) sums = {adapter[0]->layout(), adapter_gradient};
+  std::ranges::fill(sums.values().floats(), 0.0F);
 
-  Tensor gradient(DType::f32, hidden.shape());
-  for (const Group& group : group_rows(lengths)) {
-    const auto share = [&](const Tensor& whole) { return whole.slice(group.begin, group.end); };
-    const Batch batch{segments_of(group.rows, 0, group.end - group.begin, 0)};
-    const Tensor part = input_gradient(program_of(block), batch, share(hidden),
-                                       share(output_gradient), state_->threads);
-    std::ranges::copy(part.floats(), share(gradient).floats().begin());
+  std::vector<Tensor> gradients;
+  for (Group& group : group_rows(lengths)) {
+    group.adapt(adapter, 0);
+    const Batch batch = batch_of(group.rows, 0, group.end - group.begin, 0);
+    const Tensor input = hidden.slice(group.begin, group.end).clone();
+    add_prompts(batch, input);
+    const Tensor& gradient = gradients.emplace_back(
+        input_gradient(program_of(block), batch, input,
+                       output_gradient.slice(group.begin, group.end), sums, state_->threads));
+    for_each_prompted(batch, [&](int token, int, int count, const PackedAdapter&) {
+      sums.prompt().slice(0, count).add(gradient.slice(token, token + count));
+    });
   }
-  return gradient;
+  return Tensor::concatenate(gradients);
 }
 
 void Engine::copy_page(PageId from, PageId to) { state_->cache.copy(from, to); }
@@ -223,36 +289,51 @@ void Engine::release_pages(std::span<const PageId> pages) {
   for (const PageId page : pages) state_->cache.release(page);
 }
 
-Tensor Engine::embed(const Ends& ends, std::span<const TokenId> ids, int position) {
-  const ModelShape& shape = state_->shape;
+Tensor Engine::look_up(const Ends& ends, std::span<const TokenId> ids) {
   state_->check_loaded_for(ends.shape);
-  state_->check_positions(position, std::ssize(ids));
+  return ends.look_up(ids);
+}
 
-  Tensor hidden(DType::f32, {std::ssize(ids), shape.hidden_size});
-  std::vector<float> learned(ends.positions ? shape.hidden_size : 0);
-  float* row = hidden.floats().data();
-  for (const TokenId id : ids) {
-    if (id < 0 || id >= shape.vocab_size) {
-      refuse("token id {} is outside the model's vocabulary of {}", id, shape.vocab_size);
-    }
-    ends.tokens.embed(id, row);
-    if (ends.positions) ends.positions->unpack(position++, 1, {learned.data(), 1});
-    for (std::size_t i = 0; i < learned.size(); ++i) row[i] += learned[i];
-    row += shape.hidden_size;
-  }
+Tensor Engine::embed(const Ends& ends, const Tensor& vectors, int position) {
+  state_->check_positions(position, state_->check_ends(ends, vectors));
+  Tensor hidden = ends.place(vectors, position);
   if (!ends.embedding_norm) return hidden;
-  const Norm& norm = *ends.embedding_norm;
-  return state_->map_tokens([&](Ops& ops, Value x) { return ops.norm(x, norm); }, hidden,
-                            shape.hidden_size);
+  return state_->map_tokens(program_of(*ends.embedding_norm), hidden, state_->shape.hidden_size);
+}
+
+Tensor Engine::embed(const Ends& ends, std::span<const TokenId> ids, int position) {
+  return embed(ends, look_up(ends, ids), position);
+}
+
+Tensor Engine::embed_backward(const Ends& ends, const Tensor& vectors,
+                              const Tensor& output_gradient) {
+  state_->check_positions(0, state_->check_ends(ends, vectors));
+  state_->check_hidden(output_gradient, vectors.size(0));
+  if (!ends.embedding_norm) return output_gradient;
+  return input_gradient(program_of(*ends.embedding_norm), {}, ends.place(vectors, 0),
+                        output_gradient, {}, state_->threads);
 }
 
 Tensor Engine::logits(const Ends& ends, const Tensor& hidden) {
+  state_->check_ends(ends, hidden);
+  return state_->map_tokens(head_of(ends), hidden, state_->shape.vocab_size);
+}
+
+double Engine::loss(const Ends& ends, const Tensor& hidden, std::span<const TokenId> targets,
+                    float weight, const Tensor& gradient) {
   state_->check_loaded_for(ends.shape);
-  state_->check_hidden(hidden, hidden.shape().empty() ? 1 : hidden.size(0));
-  const auto head = [&](Ops& ops, Value x) {
-    return ends.head.score(ops, ops.norm(x, ends.final_norm));
-  };
-  return state_->map_tokens(head, hidden, state_->shape.vocab_size);
+  state_->check_hidden(hidden, std::ssize(targets));
+  const bool wants_gradient = !gradient.bytes().empty();
+  if (wants_gradient) state_->check_hidden(gradient, std::ssize(targets));
+  for (const TokenId id : targets) ends.check_token(id);
+  double total = 0;
+  // Each slice widens the head's weights twice, so these are as long as slices get.
+  State::for_each_slice(hidden, 1, [&](int begin, int end) {
+    total += cross_entropy(head_of(ends), hidden.slice(begin, end),
+                           targets.subspan(begin, end - begin), weight,
+                           wants_gradient ? gradient.slice(begin, end) : gradient, state_->threads);
+  });
+  return total;
 }
 
 }  // namespace floret

@@ -18,6 +18,13 @@ struct Model::State {
   std::unique_ptr<const Family> family;
   WeightType weight_type = WeightType::f32;
   std::size_t block_bytes = 0;
+  std::vector<std::vector<Site>> sites;  // Of each block.
+
+  void check_block(int index) const {
+    if (index < 0 || index >= family->shape.num_blocks) {
+      refuse("there is no block {}: the model has {} blocks", index, family->shape.num_blocks);
+    }
+  }
 
   Loader survey() const { return {*checkpoint, family->prefix, options.weights}; }
 
@@ -47,6 +54,7 @@ Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions option
     state->family->block(survey, index);
     if (index == 0) state->weight_type = survey.first_type();
     state->block_bytes = std::max(state->block_bytes, survey.bytes());
+    state->sites.push_back(survey.sites());
   }
   state_ = std::move(state);
 }
@@ -66,15 +74,35 @@ std::size_t Model::page_bytes() const {
 }
 
 std::shared_ptr<const Block> Model::load_block(int index) const {
-  if (index < 0 || index >= shape().num_blocks) {
-    refuse("there is no block {}: the model has {} blocks", index, shape().num_blocks);
-  }
+  state_->check_block(index);
   return state_->load([&](Loader& loader) { return state_->family->block(loader, index); });
 }
 
-std::shared_ptr<const Ends> Model::load_ends() const {
-  return state_->load(
+std::shared_ptr<const Ends> Model::load_ends(const AdapterPart& adapter) const {
+  const auto ends = state_->load(
       [&](Loader& loader) { return std::make_shared<Ends>(state_->family->ends(loader)); });
+  ends->adapt(adapter);
+  return ends;
+}
+
+ModelLayers Model::layers() const {
+  Loader survey = state_->survey();
+  ModelLayers layers{.hidden_size = shape().hidden_size,
+                     .ends = state_->family->ends(survey).layers()};
+  for (const std::vector<Site>& sites : state_->sites) {
+    std::ranges::transform(sites, std::back_inserter(layers.blocks.emplace_back()), &Site::layer);
+  }
+  return layers;
+}
+
+HeldPart Model::pack_adapter(int block, const AdapterPart& part) const {
+  state_->check_block(block);
+  const AdapterLayout& layout = part.layout();
+  if (layout.prompt_length > 0 && layout.hidden_size != shape().hidden_size) {
+    refuse("the prompt is {} wide, but the model {}", layout.hidden_size, shape().hidden_size);
+  }
+  const auto packed = std::make_shared<const PackedAdapter>(part, state_->sites[block]);
+  return {packed, layout.size(), packed->bytes()};
 }
 
 std::string instruction_set() { return choose_instruction_set().name; }

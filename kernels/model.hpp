@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "runtime/adapter/adapter.hpp"
+#include "runtime/cache/adapter_shelf.hpp"
 #include "runtime/checkpoint/checkpoint.hpp"
 #include "runtime/model/compute_options.hpp"
 #include "runtime/model/model_shape.hpp"
@@ -33,7 +35,12 @@ public:
   std::size_t block_bytes() const;
 
   std::shared_ptr<const Block> load_block(int index) const;
-  std::shared_ptr<const Ends> load_ends() const;
+  /// With the low ranks of an adapter's part, but not its prompt.
+  std::shared_ptr<const Ends> load_ends(const AdapterPart& adapter = {}) const;
+
+  ModelLayers layers() const;
+  /// Refuses a part that does not fit that block.
+  HeldPart pack_adapter(int block, const AdapterPart& part) const;
 
 private:
   struct State;

@@ -33,6 +33,8 @@ Ends Family::load_vocabulary(Loader& loader, const std::string& module) const {
   Ends ends;
   ends.tokens = load(head_only ? head : module);
   ends.head = shared ? ends.tokens : load(head);
+  ends.token_layer = {prefix + module, shape.vocab_size, shape.hidden_size, Layer::Kind::table};
+  ends.head_layer = {head, shape.hidden_size, shape.vocab_size};
   return ends;
 }
 

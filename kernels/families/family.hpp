@@ -1,8 +1,8 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
+#include "kernels/families/ends.hpp"
 #include "kernels/loading/config.hpp"
 #include "kernels/loading/loader.hpp"
 #include "kernels/ops/ops.hpp"
@@ -14,17 +14,6 @@ class Block {
 public:
   virtual ~Block() = default;
   virtual Value run(Ops& ops, Value x) const = 0;
-
-  ModelShape shape;  ///< Of the model that loaded it.
-};
-
-class Ends {
-public:
-  Vocabulary tokens;
-  Vocabulary head;
-  Norm final_norm;
-  std::optional<PackedMatrix> positions;
-  std::optional<Norm> embedding_norm;
 
   ModelShape shape;  ///< Of the model that loaded it.
 };

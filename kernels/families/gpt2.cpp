@@ -64,6 +64,8 @@ public:
   Ends ends(Loader& loader) const override {
     Ends ends = load_vocabulary(loader, "wte");
     ends.positions = loader.table("wpe", shape.hidden_size, shape.context_length);
+    ends.position_layer = {prefix + "wpe", shape.context_length, shape.hidden_size,
+                           Layer::Kind::table};
     ends.final_norm = load_norm(loader, "ln_f");
     return ends;
   }

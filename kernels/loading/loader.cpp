@@ -51,6 +51,7 @@ void Loader::start_packing(ThreadPool& pool) {
   memory_ = reserve_memory(matrix_bytes_, PageSize::huge);
   pool_ = &pool;
   scope_.clear();
+  sites_.clear();
   matrix_bytes_ = 0;
   vector_bytes_ = 0;
 }
@@ -64,7 +65,16 @@ Linear Loader::fused(const std::vector<Part>& parts, int inputs, Stored stored) 
     columns.push_back({require(part.module + ".weight", shape), 0, part.outputs});
     outputs += part.outputs;
   }
-  Linear layer{matrix(columns, inputs, stored, type_)};
+  Linear layer{matrix(columns, inputs, stored, type_), {}, static_cast<int>(sites_.size())};
+  const auto kind = stored.inputs_first ? Layer::Kind::conv1d : Layer::Kind::linear;
+  for (int first = 0; const Part& part : parts) {
+    sites_.push_back({{prefix_ + scope_ + part.module, inputs, part.outputs, kind},
+                      layer.number,
+                      outputs,
+                      first,
+                      stored.interleaved_heads});
+    first += part.outputs;
+  }
   if (!stored.bias) return layer;
 
   layer.bias.resize(round_up(outputs, panel_width));

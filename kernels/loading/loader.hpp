@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/loading/packed_cache.hpp"
-#include "kernels/ops/ops.hpp"
+#include "kernels/ops/packed_adapter.hpp"
 #include "kernels/ops/vocabulary.hpp"
 #include "runtime/checkpoint/checkpoint.hpp"
 
@@ -42,6 +42,8 @@ public:
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
   /// The type of the first matrix asked for.
   WeightType first_type() const { return first_type_.value_or(WeightType::f32); }
+  /// The linear layers asked for.
+  const std::vector<Site>& sites() const { return sites_; }
 
   /// Names from here on are relative to `scope`, such as "layers.3.".
   void enter(std::string scope) { scope_ = std::move(scope); }
@@ -87,6 +89,7 @@ private:
   std::optional<WeightType> type_;
   std::optional<WeightType> first_type_;
   std::vector<std::string> names_;
+  std::vector<Site> sites_;
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_bytes_ = 0;
   ThreadPool* pool_ = nullptr;  ///< Null during the survey.

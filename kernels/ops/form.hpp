@@ -4,8 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/ops/ops.hpp"
+#include "kernels/ops/packed_adapter.hpp"
 #include "kernels/storage/kv_store.hpp"
+#include "runtime/model/model_shape.hpp"
 
 namespace floret {
 
@@ -17,10 +18,18 @@ struct Segment {
   const PageTable* pages = nullptr;
 };
 
-/// What attention and rotary need to know of the tokens that pass through one block.
+/// Consecutive tokens that have one adapter.
+struct Adapted {
+  int first_token = 0;
+  int count = 0;
+  const PackedAdapter* adapter = nullptr;
+};
+
+/// What the ops need to know of the tokens that pass through one block.
 struct Batch {
   std::vector<Segment> segments;
   KvStore* cache = nullptr;
+  std::vector<Adapted> adapted;
 };
 
 /// A function written in ops, such as a block.
@@ -43,8 +52,15 @@ std::unique_ptr<Form> make_tuned_form(ThreadPool& pool);
 /// LibTorch's operators: the reference.
 std::unique_ptr<Form> make_torch_form(int threads);
 
-/// The gradient of a program's input, by LibTorch. The batch has whole sequences and no cache.
+/// The gradient of a program's input, by LibTorch. The batch has whole sequences, no cache and at
+/// most one adapter, whose low ranks' gradients are added to `adapter_gradient`.
 Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& input,
-                      const Tensor& output_gradient, int threads);
+                      const Tensor& output_gradient, const AdapterPart& adapter_gradient,
+                      int threads);
+
+/// The summed cross-entropy of the logits that a program makes of each row, by LibTorch.
+/// Unless `gradient` is empty, it gets `weight` times the gradient of the input.
+double cross_entropy(const Program& program, const Tensor& input, std::span<const TokenId> targets,
+                     float weight, const Tensor& gradient, int threads);
 
 }  // namespace floret

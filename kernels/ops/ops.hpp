@@ -11,6 +11,7 @@ namespace floret {
 struct Linear {
   PackedMatrix weight;
   std::vector<float> bias;  ///< Empty, or padded to whole panels.
+  int number = -1;          ///< Among its block's, by which an adapter finds it.
 };
 
 struct Norm {

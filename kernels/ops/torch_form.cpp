@@ -9,6 +9,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
+#include <ATen/ops/mm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/zeros.h>
@@ -34,6 +35,13 @@ at::Tensor view(const std::vector<float>& floats) {
   return at::from_blob(const_cast<float*>(floats.data()), {std::ssize(floats)}, at::kFloat);
 }
 
+Rows rows_of(const at::Tensor& matrix) { return {matrix.data_ptr<float>(), matrix.stride(0)}; }
+
+/// A view of all of a tensor would cost a copy on the way back.
+at::Tensor share_of(const at::Tensor& whole, int dimension, int first, int count) {
+  return count == whole.size(dimension) ? whole : whole.narrow(dimension, first, count);
+}
+
 /// Both settings belong to the calling thread.
 void use_threads(int threads) {
   if (at::get_num_threads() != threads) at::set_num_threads(threads);
@@ -49,7 +57,7 @@ void for_each_tile(const PackedMatrix& matrix, Action action) {
   const at::Tensor buffer = at::empty({matrix.inputs(), std::min(step, matrix.outputs())});
   for (int first = 0; first < matrix.outputs(); first += step) {
     const int count = std::min(step, matrix.outputs() - first);
-    matrix.unpack(first, count, {buffer.data_ptr<float>(), buffer.stride(0)});
+    matrix.unpack(first, count, rows_of(buffer));
     action(first, buffer.narrow(1, 0, count));
   }
 }
@@ -66,7 +74,8 @@ struct PackedProduct : torch::autograd::Function<PackedProduct> {
     context->saved_data["matrix"] = at::IValue::make_capsule(c10::make_intrusive<Saved>(*matrix));
     at::Tensor y = at::empty({x.size(0), matrix->outputs()});
     for_each_tile(*matrix, [&](int first, const at::Tensor& tile) {
-      y.narrow(1, first, tile.size(1)).copy_(x.mm(tile));
+      at::Tensor columns = y.narrow(1, first, tile.size(1));
+      at::mm_out(columns, x, tile);
     });
     return y;
   }
@@ -139,10 +148,40 @@ public:
     return get(program(*this, keep(input)));
   }
 
+  /// After the backward pass.
+  void gather_gradients(const AdapterPart& gradient) const {
+    for (const auto& [adapter, linear, down, up] : factors_) {
+      adapter->gather(linear, rows_of(down.grad()), rows_of(up.grad()), gradient);
+    }
+  }
+
 private:
+  /// An update's matrices, as autograd knows them.
+  struct Factors {
+    const PackedAdapter* adapter;
+    int linear;
+    at::Tensor down;
+    at::Tensor up;
+  };
+
+  static at::Tensor leaf_of(const PackedMatrix& matrix) {
+    const at::Tensor leaf = at::empty({matrix.inputs(), matrix.outputs()});
+    matrix.unpack(0, matrix.outputs(), rows_of(leaf));
+    return leaf.requires_grad_(at::GradMode::is_enabled());
+  }
+
   Value linear(Value x, const Linear& linear) override {
     const at::Tensor y = PackedProduct::apply(get(x), &linear.weight);
-    return keep(linear.bias.empty() ? y : y + view(linear.bias).narrow(0, 0, y.size(1)));
+    if (!linear.bias.empty()) y.add_(view(linear.bias).narrow(0, 0, y.size(1)));
+    for (const auto& [first, count, adapter] : batch_.adapted) {
+      const Update* const update = adapter->update_of(linear);
+      if (!update) continue;
+      factors_.push_back(
+          {adapter, linear.number, leaf_of(update->down.weight), leaf_of(update->up.weight)});
+      const at::Tensor narrow = share_of(get(x), 0, first, count).mm(factors_.back().down);
+      share_of(y, 0, first, count).addmm_(narrow, factors_.back().up);
+    }
+    return keep(y);
   }
 
   Value norm(Value x, const Norm& norm) override {
@@ -172,7 +211,7 @@ private:
     std::vector<at::Tensor> outputs;
     for (const Segment& segment : batch_.segments) {
       const auto share = [&](Value x) {
-        const at::Tensor tokens = get(x).narrow(0, segment.first_token, segment.count);
+        const at::Tensor tokens = share_of(get(x), 0, segment.first_token, segment.count);
         return tokens.unflatten(1, {-1, attention.head_size});
       };
       at::Tensor keys = share(key);
@@ -202,8 +241,7 @@ private:
   Value join(Value a, Value b) override { return keep(at::cat({get(a), get(b)}, 1)); }
 
   at::Tensor get(Value value) const {
-    const at::Tensor& whole = results_[value.id];
-    return value.width == whole.size(1) ? whole : whole.narrow(1, value.first, value.width);
+    return share_of(results_[value.id], 1, value.first, value.width);
   }
 
   Value keep(const at::Tensor& result) {
@@ -213,6 +251,7 @@ private:
 
   const Batch& batch_;
   std::vector<at::Tensor> results_;
+  std::vector<Factors> factors_;
 };
 
 class TorchForm final : public Form {
@@ -222,6 +261,7 @@ public:
   void run(const Program& program, const Batch& batch, const Tensor& input,
            const Tensor& output) override {
     use_threads(threads_);
+    const at::AutoGradMode recording(false);
     view(output).copy_(TorchOps(batch).run(program, view(input)));
   }
 
@@ -234,15 +274,38 @@ private:
 std::unique_ptr<Form> make_torch_form(int threads) { return std::make_unique<TorchForm>(threads); }
 
 Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& input,
-                      const Tensor& output_gradient, int threads) {
+                      const Tensor& output_gradient, const AdapterPart& adapter_gradient,
+                      int threads) {
   use_threads(threads);
   const at::AutoGradMode recording(true);
   const at::Tensor x = view(input).requires_grad_();
-  const at::Tensor y = TorchOps(batch).run(program, x);
-  y.backward(view(output_gradient));
+  TorchOps ops(batch);
+  ops.run(program, x).backward(view(output_gradient));
+  ops.gather_gradients(adapter_gradient);
   Tensor gradient(DType::f32, input.shape());
   view(gradient).copy_(x.grad());
   return gradient;
+}
+
+double cross_entropy(const Program& program, const Tensor& input, std::span<const TokenId> targets,
+                     float weight, const Tensor& gradient, int threads) {
+  use_threads(threads);
+  const bool wants_gradient = !gradient.bytes().empty();
+  const at::AutoGradMode recording(wants_gradient);
+  const at::Tensor x = view(input).requires_grad_(wants_gradient);
+  const at::Tensor logits = TorchOps({}).run(program, x);
+  const at::Tensor scores = logits.detach().log_softmax(1);
+  const Rows rows = rows_of(scores);
+  double total = 0;
+  for (int row = 0; row < std::ssize(targets); ++row) total -= rows[row][targets[row]];
+  if (!wants_gradient) return total;
+
+  // The logits' gradient is the probabilities, less one at the target.
+  scores.exp_();
+  for (int row = 0; row < std::ssize(targets); ++row) rows[row][targets[row]] -= 1;
+  logits.backward(scores);
+  view(gradient).copy_(x.grad()).mul_(weight);
+  return total;
 }
 
 }  // namespace floret

@@ -68,7 +68,19 @@ private:
     const Rows in = multiplier.round ? round(x, multiplier) : rows(x);
     const Value y = allocate(linear.weight.outputs());
     multiply_by_layer(linear, in, tokens_, rows(y), multiplier, pool_);
+    for (const auto& [first, count, adapter] : batch_->adapted) {
+      if (const Update* update = adapter->update_of(linear)) {
+        add_update(*update, rows(x).from(first), count, rows(y).from(first));
+      }
+    }
     return y;
+  }
+
+  void add_update(const Update& update, Rows x, int tokens, Rows y) {
+    const Multiplier& floats = simd_.multiplier(WeightType::f32);
+    const Rows narrow = scratch_.take(tokens, update.down.weight.outputs());
+    multiply_by_layer(update.down, x, tokens, narrow, floats, pool_);
+    multiply_by_layer(update.up, narrow, tokens, y, floats, pool_, Before::added_to);
   }
 
   Rows round(Value x, const Multiplier& multiplier) {

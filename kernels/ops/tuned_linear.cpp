@@ -28,7 +28,7 @@ std::vector<int> cut_into_tasks(int panels, int longest, int threads) {
 }  // namespace
 
 void multiply_by_layer(const Linear& linear, Rows input, int tokens, Rows output,
-                       const Multiplier& multiplier, ThreadPool& pool) {
+                       const Multiplier& multiplier, ThreadPool& pool, Before before) {
   const PackedMatrix& weight = linear.weight;
   const std::size_t panel_bytes = weight.panel_bytes();
   const bool streams = tokens <= streaming_tokens;
@@ -49,12 +49,14 @@ void multiply_by_layer(const Linear& linear, Rows input, int tokens, Rows output
                     .start = linear.bias.empty() ? nullptr : &linear.bias[column],
                     .output = output.from(0, column)};
     for (int done = 0; done < weight.inputs(); done += depth) {
+      if (done > 0 || before == Before::added_to) {
+        product.start = product.output.data;
+        product.start_stride = product.output.stride;
+      }
       product.input = input.from(0, multiplier.room_for(done));
       product.depth = std::min(depth, weight.inputs() - done);
       product.panels = weight.panel(cuts[task], done);
       multiplier.multiply(product);
-      product.start = product.output.data;
-      product.start_stride = product.output.stride;
     }
   });
 }

@@ -44,9 +44,33 @@ struct Avx512 {
   }
 };
 
+/// Byte products would go twice as fast, but rounding the input to 8 bits would cost as much
+/// quality as rounding the weights does.
+struct WordDot {
+  using Group = Int8Group;
+  using Input = std::int16_t;
+  using Integers = Avx512::Integers;
+
+  static constexpr int parts = 2;
+  static constexpr int subtracted = 0;
+  static constexpr int height = Avx512::integer_rows;
+  static constexpr int panels(int rows) { return Avx512::panels(rows); }
+
+  static Integers unpack(Integers bytes, int part) {
+    if (part == 0) return bytes & 0x00FF00FF;
+    return reinterpret_cast<Integers>(_mm512_srli_epi16(reinterpret_cast<__m512i>(bytes), 8));
+  }
+  static Integers add_products(Integers sums, Integers codes, Integers input) {
+    return reinterpret_cast<Integers>(_mm512_dpwssd_epi32(reinterpret_cast<__m512i>(sums),
+                                                          reinterpret_cast<__m512i>(codes),
+                                                          reinterpret_cast<__m512i>(input)));
+  }
+  static Integers total(Integers sums) { return sums; }
+};
+
 }  // namespace
 
-constinit const InstructionSet avx512_set = simd::make_set<Avx512>("avx512");
+constinit const InstructionSet avx512_set = simd::make_set<Avx512, WordDot>("avx512");
 
 }  // namespace floret
 

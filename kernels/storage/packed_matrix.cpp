@@ -77,10 +77,13 @@ bool quantize_column(const PackedMatrix::Source& source, int column, int inputs,
   return true;
 }
 
+/// `width` columns of one panel, from `lane` on.
 template <class Group>
-void unpack_column(const Group* groups, int inputs, int lane, Rows out) {
+void unpack_lanes(const Group* groups, int inputs, int lane, int width, Rows out) {
   for (int input = 0; input < inputs; ++input) {
-    *out[input] = weight_of(groups[input / Group::depth], input % Group::depth, lane);
+    const Group& group = groups[input / Group::depth];
+    for (int i = 0; i < width; ++i)
+      out[input][i] = weight_of(group, input % Group::depth, lane + i);
   }
 }
 
@@ -139,10 +142,10 @@ void PackedMatrix::unpack(int first, int count, Rows out) const {
     return;
   }
   with_group(type_, [&]<class Group>(Group*) {
-    for (int column = first; column < first + count; ++column) {
-      unpack_column(groups_of<Group>(*this, column), inputs_, column % panel_width,
-                    out.from(0, column - first));
-    }
+    for_each_share(inputs_, first, count, [&](std::size_t, int done, int width) {
+      unpack_lanes(groups_of<Group>(*this, first + done), inputs_, (first + done) % panel_width,
+                   width, out.from(0, done));
+    });
   });
 }
 

@@ -1,6 +1,5 @@
 #include "runtime/adapter/adapter.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include "runtime/base/error.hpp"
@@ -44,9 +43,7 @@ std::int64_t AdapterLayout::size() const {
 }
 
 AdapterPart::AdapterPart(AdapterLayout layout)
-    : layout_(std::move(layout)), values_(DType::f32, {layout_.size()}) {
-  std::ranges::fill(values_.floats(), 0.0F);
-}
+    : layout_(std::move(layout)), values_(Tensor::zeros({layout_.size()})) {}
 
 AdapterPart::AdapterPart(AdapterLayout layout, Tensor values)
     : layout_(std::move(layout)), values_(std::move(values)) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <utility>
 
 namespace floret {
 
@@ -19,6 +20,9 @@ public:
     std::lock_guard<std::mutex> lock_;
     Value& value_;
   };
+
+  Guarded() = default;
+  explicit Guarded(Value value) : value_(std::move(value)) {}
 
   Access lock() { return Access(*this); }
   Access operator->() { return Access(*this); }

@@ -1,6 +1,7 @@
 #include "runtime/base/tensor.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <new>
 
 #include <fmt/format.h>
@@ -51,6 +52,12 @@ Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> bytes)
       byte_count_(byte_count(dtype, shape_)),
       bytes_(std::move(bytes)) {}
 
+Tensor Tensor::zeros(Shape shape) {
+  Tensor tensor(DType::f32, std::move(shape));
+  std::ranges::fill(tensor.floats(), 0.0F);
+  return tensor;
+}
+
 Tensor Tensor::concatenate(std::span<const Tensor> parts) {
   if (parts.empty()) return {};
   if (parts.size() == 1) return parts.front();
@@ -97,6 +104,13 @@ Tensor Tensor::clone() const {
   Tensor copy(dtype_, shape_);
   std::ranges::copy(bytes(), copy.bytes().begin());
   return copy;
+}
+
+void Tensor::add(const Tensor& other) const {
+  if (other.byte_count_ != byte_count_) {
+    refuse("cannot add a tensor {} to {}", to_string(other.shape_), to_string(shape_));
+  }
+  std::ranges::transform(floats(), other.floats(), floats().begin(), std::plus{});
 }
 
 }  // namespace floret

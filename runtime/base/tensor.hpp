@@ -34,6 +34,8 @@ public:
   /// Views memory that `bytes` keeps alive.
   Tensor(DType dtype, Shape shape, std::shared_ptr<std::byte> bytes);
 
+  /// Float32.
+  static Tensor zeros(Shape shape);
   /// Joins tensors along the first dimension. A single one is shared, not copied.
   static Tensor concatenate(std::span<const Tensor> parts);
 
@@ -50,6 +52,8 @@ public:
   /// A view of the same elements.
   Tensor reshape(Shape shape) const;
   Tensor clone() const;
+  /// Adds as many float32 elements to these, in place.
+  void add(const Tensor& other) const;
 
 private:
   DType dtype_ = DType::f32;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <vector>
 
 namespace floret {
@@ -22,12 +24,18 @@ struct StepRow {
   int count = 0;
 };
 
+class PackedAdapter;
+
+/// What adapts each block of a pass, or null. Empty if nothing adapts any.
+using BlockAdapters = std::vector<std::shared_ptr<const PackedAdapter>>;
+
 /// One sequence's share of a ragged batch: `count` new tokens, the first of them at `position`.
 struct CachedRow {
   int position = 0;
   int count = 0;
   /// One for each block of the pass, each covering position + count.
   std::vector<PageTable> tables;
+  std::span<const BlockAdapters::value_type> adapters;
 };
 
 }  // namespace floret

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cctype>
+
 #include <sched.h>
 
 #include "runtime/base/error.hpp"
@@ -34,6 +37,24 @@ void add_peer(Config& config, Text peer) {
   config.join.push_back(peer);
 }
 
+void add_adapter(Config& config, Text entry) {
+  constexpr std::size_t longest_name = 64;
+  constexpr std::size_t most = 256;
+  const std::string name = entry.substr(0, entry.find('='));
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  if (name.empty() || name.size() + 1 >= entry.size() || name.size() > longest_name ||
+      !std::ranges::all_of(name, is_plain)) {
+    refuse("'{}' is not NAME=DIR, with a name of up to {} letters, digits, '-', '_' and '.'", entry,
+           longest_name);
+  }
+  if (!config.adapters.emplace(name, entry.substr(name.size() + 1)).second) {
+    refuse("two adapters are named {}", name);
+  }
+  if (config.adapters.size() > most) refuse("a node may preload {} adapters", most);
+}
+
 void check_device(Config&, Text device) {
   if (device != "cpu") refuse("'{}' is not available: this release computes on 'cpu' only", device);
 }
@@ -51,6 +72,14 @@ constexpr auto keys = std::to_array<ConfigKey>({
      [](Config& c, Text v) { c.kv_cache_size = parse_size(v); }},
     {"prefix_cache", "on|off", "Keep pages for a client's prompts that begin alike (default: on)",
      [](Config& c, Text v) { c.prefix_cache = parse_switch(v); }},
+    {"adapters", "NAME=DIR", "Preloads an adapter, which clients then ask for by name; may repeat",
+     add_adapter, list},
+    {"adapter_cache_size", "SIZE",
+     "For clients' adapters, of which one may take half (default: 1GiB)",
+     [](Config& c, Text v) { c.adapter_cache_size = parse_size(v); }},
+    {"activation_cache_size", "SIZE",
+     "For block inputs that await a backward pass (default: 512MiB)",
+     [](Config& c, Text v) { c.activation_cache_size = parse_size(v); }},
     {"device", "DEVICE", "Where to compute: cpu", check_device},
     {"weights", "TYPE", "native, f32, bf16, f16, int8 or int4 (default: native)",
      [](Config& c, Text v) { c.compute.weights = parse_weights(v); }},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -32,6 +33,9 @@ struct NodeConfig {
   std::optional<std::uint64_t> max_memory;
   std::optional<std::uint64_t> kv_cache_size;
   bool prefix_cache = true;
+  std::map<std::string, std::string> adapters;  ///< Each name's folder or Hub id.
+  std::uint64_t adapter_cache_size = 1U << 30U;
+  std::uint64_t activation_cache_size = 512U << 20U;
 
   std::optional<Address> listen;
   std::optional<Address> announce;

@@ -42,8 +42,11 @@ void InferenceSession::persevere(Attempt attempt) {
 }
 
 InferenceSession::InferenceSession(std::shared_ptr<Swarm> swarm, ModelCard model, BlockRange blocks,
-                                   SessionOptions options)
-    : swarm_(std::move(swarm)), model_(std::move(model)), options_(std::move(options)) {
+                                   SessionOptions options, RemoteAdapter adapter)
+    : swarm_(std::move(swarm)),
+      model_(std::move(model)),
+      options_(std::move(options)),
+      adapter_(std::move(adapter)) {
   check_row_count(options_.rows);
   check_context(options_.reserve, model_);
   if (options_.chunk_tokens < 1) refuse("a chunk cannot have {} tokens", options_.chunk_tokens);
@@ -234,14 +237,18 @@ void InferenceSession::fill_holes(Recovery& recovery) {
 std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole,
                                                                Recovery& recovery) {
   const Route route = recovery.find_route(request_for(hole.blocks), fastest_route);
-  const Open open{.model = model_.digest,
-                  .rows = options_.rows,
-                  .reserve = options_.reserve,
-                  .wait = std::min(recovery.time_left(), longest_wait_for_cache),
-                  .salt = extend_key(swarm_->salt(), options_.scope)};
+  recovery.while_computing([&] {
+    for (const Leg& leg : route.legs) adapter_.deliver(*swarm_, model_, leg);
+  });
+  Open open{.model = model_.digest,
+            .rows = options_.rows,
+            .reserve = options_.reserve,
+            .wait = std::min(recovery.time_left(), longest_wait_for_cache),
+            .salt = extend_key(swarm_->salt(), options_.scope)};
   std::vector<Stage> stages;
   stages.reserve(route.legs.size());
   for (const Leg& leg : route.legs) {
+    open.adapter = adapter_.choice(leg.blocks);
     stages.push_back({leg.blocks, ReplayLog(options_.rows),
                       std::make_unique<NodeSession>(swarm_, leg, open, inbox_)});
   }
@@ -284,7 +291,8 @@ RouteRequest InferenceSession::request_for(BlockRange blocks) const {
       .model = model_.digest,
       .blocks = blocks,
       .allow_mixed = swarm_->options().allow_mixed,
-      .pages_per_block = CacheClaim{{0, 1}, options_.rows, options_.reserve}.pages()};
+      .pages_per_block = CacheClaim{{0, 1}, options_.rows, options_.reserve}.pages(),
+      .adapter = adapter_.preloaded()};
   for (const Leg& first : first_route_) {
     const BlockRange shared = first.blocks.overlap(blocks);
     for (int block = shared.begin; block < shared.end; ++block) {

@@ -7,6 +7,7 @@
 
 #include "runtime/remote/pipeline.hpp"
 #include "runtime/remote/recovery.hpp"
+#include "runtime/remote/remote_adapter.hpp"
 #include "runtime/remote/replay_log.hpp"
 
 namespace floret {
@@ -27,7 +28,7 @@ struct SessionOptions {
 class InferenceSession {
 public:
   InferenceSession(std::shared_ptr<Swarm> swarm, ModelCard model, BlockRange blocks,
-                   SessionOptions options);
+                   SessionOptions options, RemoteAdapter adapter = {});
 
   /// [rows, tokens, hidden] in and out.
   Tensor step(const Tensor& hidden);
@@ -89,6 +90,7 @@ private:
   std::shared_ptr<Swarm> swarm_;
   ModelCard model_;
   SessionOptions options_;
+  RemoteAdapter adapter_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   std::vector<Stage> stages_;
 

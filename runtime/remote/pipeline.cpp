@@ -124,8 +124,8 @@ void Pipeline::advance(Flight& flight) {
   while (flight.awaited() < chain_.size()) {
     const auto& reply = flight.replies[flight.awaited()];
     if (!reply) break;
-    flight.boundaries.push_back(
-        checked_output(chain_[flight.awaited()]->leg(), *reply, flight.boundaries.front().shape()));
+    check_outputs(chain_[flight.awaited()]->leg(), *reply, {&flight.boundaries.front().shape(), 1});
+    flight.boundaries.push_back(reply->tensors.front());
     handed_on = reply->as<StepDone>()->handed_on;
   }
   if (!handed_on) return;

@@ -11,6 +11,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Worth telling the user about.
+constexpr Duration long_wait = 3s;
+// Even a call without a timeout gives up on a node that fails like this, if there is no other.
+constexpr int most_internal_failures = 20;
+
 std::string hint_about(const Swarm& swarm, std::span<const Peer> peers, const ModelCard& model,
                        BlockRange gap) {
   const auto would_help = [&](const NodeRecord& record) {
@@ -42,6 +47,11 @@ std::string explain_no_route(const Swarm& swarm, const ModelCard& model,
                              const RouteRequest& request) {
   const std::vector<Peer> peers = swarm.peers();
   if (const auto gaps = missing_blocks(peers, request, std::nullopt); !gaps.empty()) {
+    if (request.adapter) {
+      return fmt::format(
+          "no node serves blocks {} of {} with the adapter {}; start one with --adapters {}=DIR",
+          to_string(gaps), model.name, request.adapter->name, request.adapter->name);
+    }
     return fmt::format("no node serves blocks {} of {}: {}", to_string(gaps), model.name,
                        hint_about(swarm, peers, model, gaps.front()));
   }
@@ -62,19 +72,20 @@ NodeError::NodeError(const Leg& leg, const Failure& failure)
                                        to_string(leg.blocks), failure.message)),
       node_(leg.node.record.endpoint) {}
 
-Tensor checked_output(const Leg& leg, const Message& reply, const Shape& expected) {
+void check_outputs(const Leg& leg, const Message& reply, std::span<const Shape> expected) {
   if (const auto* failure = reply.as<Failure>()) throw NodeError(leg, *failure);
-  if (reply.tensors.size() != 1 || reply.tensors[0].dtype() != DType::f32 ||
-      reply.tensors[0].shape() != expected) {
+  const auto fits = [](const Tensor& tensor, const Shape& shape) {
+    return tensor.dtype() == DType::f32 && tensor.shape() == shape;
+  };
+  if (!std::ranges::equal(reply.tensors, expected, fits)) {
     throw NodeError(leg, {Fault::internal, "its output has the wrong shape"});
   }
-  if (!is_finite(reply.tensors[0])) {
+  if (!std::ranges::all_of(reply.tensors, is_finite)) {
     NodeError error(leg, {Fault::internal,
                           "its output is not finite: the input overflows, or the node is faulty"});
     error.overflowed = true;
     throw NodeError(error);
   }
-  return reply.tensors[0];
 }
 
 std::optional<Route> plan_preferring(std::span<const Peer> peers, const RouteRequest& request,
@@ -98,11 +109,16 @@ Route Recovery::find_route(const RouteRequest& request, const Planner& plan) {
     return route && !route->is_makeshift;
   };
   if (auto route = route_through(swarm_.peers()); route && !route->is_makeshift) return *route;
-  for (;;) {
+  const Time start = Clock::now();
+  for (bool said_so = false;;) {
     // Even a timeout of zero gets one real look.
     const Time until = std::max(deadline(), Clock::now() + 250ms);
     if (auto route = route_through(swarm_.survey(is_good, until))) return *route;
     if (time_left() == 0s) throw Error(Fault::gone, explain_no_route(swarm_, model_, request));
+    if (Clock::now() - start > long_wait && time_left() > long_wait &&
+        !std::exchange(said_so, true)) {
+      log::info("waiting for nodes: {}", explain_no_route(swarm_, model_, request));
+    }
     pause();
   }
 }
@@ -128,6 +144,8 @@ void Recovery::survive(const NodeError& error) {
   if (error.fault() == Fault::internal && !error.overflowed) swarm_.ban(error.node());
   swarm_.doubt(error.node());
   if (time_left() == 0s && !is_first) throw Error(error);
+  if (error.fault() == Fault::internal && record.failures >= most_internal_failures)
+    throw Error(error);
   log::write(record.failures == 1 ? log::Level::info : log::Level::debug,
              fmt::format("routing around {}", error.what()));
   pause();

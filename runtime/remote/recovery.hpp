@@ -21,8 +21,8 @@ private:
   Endpoint node_;
 };
 
-/// The one tensor in a node's reply. Throws NodeError for a failure, and for garbage.
-Tensor checked_output(const Leg& leg, const Message& reply, const Shape& expected);
+/// Throws NodeError for a failure, and for garbage.
+void check_outputs(const Leg& leg, const Message& reply, std::span<const Shape> expected);
 
 using Planner = std::function<std::optional<Route>(std::span<const Peer>, const RouteRequest&)>;
 

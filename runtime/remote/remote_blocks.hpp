@@ -6,13 +6,15 @@
 #include <vector>
 
 #include "runtime/remote/inference_session.hpp"
+#include "runtime/remote/training_call.hpp"
 
 namespace floret {
 
 /// A range of a model's blocks, computed by whichever nodes serve them. Any thread may use it.
 class RemoteBlocks {
 public:
-  RemoteBlocks(std::shared_ptr<Swarm> swarm, ModelCard model, BlockRange blocks);
+  RemoteBlocks(std::shared_ptr<Swarm> swarm, ModelCard model, BlockRange blocks,
+               RemoteAdapter adapter = {});
 
   const ModelCard& model() const { return model_; }
   BlockRange blocks() const { return blocks_; }
@@ -23,12 +25,25 @@ public:
   Tensor forward(const Tensor& input) const;
   /// The gradient of the input, given that of the output. The weights never change.
   Tensor backward(const Tensor& input, const Tensor& output_gradient) const;
+
+  /// Rows of any lengths, one after another: [tokens, hidden] in and out.
+  Tensor forward(std::span<const int> lengths, const Tensor& input) const;
+  /// The same, for a backward pass to follow.
+  Trace trace(std::span<const int> lengths, const Tensor& input) const;
+  Gradients backward(Trace trace, const Tensor& output_gradient) const;
+  /// From now on forward and backward use only nodes with this weight type, unless it may be mixed.
+  void keep_to(std::string weights) { weights_ = std::move(weights); }
+
   InferenceSession open_session(SessionOptions options = {}) const;
 
 private:
+  Trace go_forward(std::span<const int> lengths, const Tensor& input, bool keep) const;
+
   std::shared_ptr<Swarm> swarm_;
   ModelCard model_;
   BlockRange blocks_;
+  RemoteAdapter adapter_;
+  std::optional<std::string> weights_;
 };
 
 /// "DIGEST.INDEX"

@@ -5,6 +5,8 @@
 #include <set>
 #include <tuple>
 
+#include "runtime/base/contains.hpp"
+
 namespace floret {
 namespace {
 
@@ -24,7 +26,8 @@ Candidates candidates(std::span<const Peer> peers, const RouteRequest& request,
   for (const Peer& peer : peers) {
     const NodeRecord& record = peer.info.record;
     if (record.serves(request.model) && !record.blocks.overlap(request.blocks).empty() &&
-        (!weights || record.arithmetic.weights == *weights)) {
+        (!weights || record.arithmetic.weights == *weights) &&
+        (!request.adapter || contains(peer.info.adapters, *request.adapter))) {
       found.push_back(&peer);
     }
   }

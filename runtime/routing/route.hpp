@@ -44,6 +44,8 @@ struct RouteRequest {
   /// What each of the blocks has been computed with so far, if it has.
   std::vector<Arithmetic> arithmetic;
   std::size_t pages_per_block = 0;
+  /// One that the nodes must have preloaded.
+  std::optional<NamedAdapter> adapter;
 };
 
 /// The least predicted time for a token. A leg may be any part of a node's range.

@@ -12,7 +12,9 @@
 namespace floret {
 
 constexpr int inference_priority = 1;
-constexpr int training_priority = 2;
+// A backward pass frees what its forward pass left behind.
+constexpr int backward_priority = 2;
+constexpr int forward_priority = 3;
 
 /// The lowest runs first.
 struct Rank {
@@ -38,6 +40,7 @@ struct Task {
   Pass pass = Pass::step;
   BlockRange blocks;
   Tensor input;
+  BlockAdapters adapters;
 
   // A step's rows, in a session's cache.
   CacheId cache = 0;
@@ -51,6 +54,7 @@ struct Task {
   // A forward or backward pass's rows.
   std::vector<int> lengths;
   Tensor output_gradient;
+  Tensor adapter_gradient;  ///< Which the backward pass fills.
 
   std::stop_token cancelled;
   Completion done;

@@ -4,7 +4,10 @@ namespace floret {
 namespace {
 
 bool can_share_a_pass(const Task& a, const Task& b) {
-  return a.pass == b.pass && a.blocks == b.blocks && a.rank.priority == b.rank.priority;
+  if (a.pass != b.pass || a.blocks != b.blocks || a.rank.priority != b.rank.priority) return false;
+  if (a.pass == Pass::step || &a == &b) return true;
+  // Each request gets its own adapter's gradient, which a pass sums over all its rows.
+  return a.adapters == b.adapters && (a.pass == Pass::forward || a.adapters.empty());
 }
 
 }  // namespace

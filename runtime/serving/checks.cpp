@@ -48,6 +48,16 @@ void check_context(std::int64_t tokens, const ModelCard& model) {
   }
 }
 
+std::int64_t check_lengths(std::span<const int> lengths, const ModelCard& model) {
+  std::int64_t tokens = 0;
+  for (const int length : lengths) {
+    if (length < 1) refuse("a row cannot have {} tokens", length);
+    check_context(length, model);
+    tokens += length;
+  }
+  return tokens;
+}
+
 void check_row_count(std::int64_t rows) {
   if (rows < 1 || rows > max_session_rows) {
     refuse("a session has from 1 to {} rows, not {}", max_session_rows, rows);

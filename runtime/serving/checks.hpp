@@ -16,6 +16,8 @@ const ModelCard& check_hosted(const NodeInfo& node, std::string_view model, Bloc
 void check_hidden(const Tensor& tensor, std::int64_t tokens, const ModelCard& model);
 void check_batch_size(std::int64_t tokens, int max_batch_size);
 void check_context(std::int64_t tokens, const ModelCard& model);
+/// Of whole rows. Returns their tokens.
+std::int64_t check_lengths(std::span<const int> lengths, const ModelCard& model);
 void check_row_count(std::int64_t rows);
 void check_reorder(std::span<const int> reorder, std::size_t rows);
 /// Each row is named once, and continues or rewinds what it holds. Returns the step's tokens.

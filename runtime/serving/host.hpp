@@ -2,6 +2,9 @@
 
 #include <memory>
 
+#include "runtime/base/guarded.hpp"
+#include "runtime/cache/activation_cache.hpp"
+#include "runtime/cache/adapter_shelf.hpp"
 #include "runtime/scheduling/task.hpp"
 #include "runtime/transport/caller.hpp"
 #include "runtime/wire/message.hpp"
@@ -29,6 +32,13 @@ public:
   virtual void submit(Ticket ticket, Task task) = 0;
   /// The ticket is also the session's id in the cache.
   virtual Lease reserve(Ticket ticket, CacheClaim claim, Time deadline) = 0;
+
+  virtual Guarded<AdapterShelf>& adapter_shelf() = 0;
+  /// Refuses a part that does not fit the block.
+  virtual HeldPart pack_adapter(int block, const AdapterPart& part) = 0;
+  /// Fault::gone unless the operator has preloaded an adapter with that digest.
+  virtual HeldPart preloaded_adapter(const std::string& digest, int block) = 0;
+  virtual Guarded<ActivationCache>& activation_cache() = 0;
 
   virtual void reply(ConnectionId connection, Message message) = 0;
   /// False when there is no working connection to that node.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "runtime/base/log.hpp"
+#include "runtime/scheduling/pacer.hpp"
+#include "runtime/serving/peer_adapters.hpp"
 
 namespace floret {
 namespace {
@@ -57,7 +59,12 @@ void PeerService::dispatch(const Caller& from, const Message& message, Time now)
   } else if (const auto* done = message.as<Close>()) {
     close(done->session);
   } else if (message.as<Forward>() || message.as<Backward>()) {
-    start_job(from.connection, message, now);
+    add_job(from.connection, message, now);
+  } else if (const auto* find = message.as<FindAdapter>()) {
+    host_.reply(from.connection, {message.id, find_gaps(host_, peer_, *find)});
+  } else if (const auto* put = message.as<PutAdapter>()) {
+    put_adapter(host_, peer_, *put, message.tensors);
+    host_.reply(from.connection, {message.id, Result{}});
   } else if (const auto* unwanted = message.as<Cancel>()) {
     cancel(from.connection, unwanted->request);
   } else if (message.as<InfoRequest>()) {
@@ -96,13 +103,13 @@ void PeerService::step(const Caller& from, const Step& step, const std::vector<T
   }
 }
 
-void PeerService::start_job(ConnectionId connection, const Message& request, Time now) {
+void PeerService::add_job(ConnectionId connection, const Message& request, Time now) {
   if (std::erase(early_cancels_, std::pair(connection, request.id)) > 0) {
     host_.reply(connection, {request.id, cancelled()});
     return;
   }
   const Ticket ticket = host_.new_ticket();
-  TrainingJob& job = jobs_.try_emplace(ticket, host_, connection, request, now).first->second;
+  jobs_.try_emplace(ticket, host_, Caller{peer_, connection}, request, now);
   std::size_t bytes = 0;
   for (const auto& [other, each] : jobs_) bytes += each.bytes();
   if (jobs_.size() > max_jobs || (jobs_.size() > 1 && bytes > max_job_bytes)) {
@@ -110,7 +117,31 @@ void PeerService::start_job(ConnectionId connection, const Message& request, Tim
     fail(Fault::busy, "busy: one peer may have {} requests or {} under way", max_jobs,
          format_size(max_job_bytes));
   }
-  job.start(ticket);
+  start_jobs();
+}
+
+// Micro-batches that went side by side would all leave at once, with the next node idle until then,
+// and each would hold its blocks' inputs. So only those too small to fill a pass go together.
+void PeerService::start_jobs() {
+  for (;;) {
+    std::int64_t running = 0;
+    auto next = jobs_.end();
+    for (auto job = jobs_.begin(); job != jobs_.end(); ++job) {
+      if (job->second.has_started()) {
+        running += job->second.tokens();
+      } else if (next == jobs_.end() || job->second.rank() < next->second.rank()) {
+        next = job;
+      }
+    }
+    if (next == jobs_.end()) return;
+    if (running > 0 && running + next->second.tokens() > Pacer::full_slice) return;
+    try {
+      next->second.start(next->first);
+    } catch (const std::exception& error) {
+      next->second.tell_caller(Failure::of(error));
+      jobs_.erase(next);
+    }
+  }
 }
 
 void PeerService::cancel(ConnectionId connection, RequestId request) {
@@ -119,6 +150,7 @@ void PeerService::cancel(ConnectionId connection, RequestId request) {
   if (job != jobs_.end()) {
     job->second.tell_caller(cancelled());
     jobs_.erase(job);
+    start_jobs();
     return;
   }
   early_cancels_.emplace_back(connection, request);
@@ -128,11 +160,12 @@ void PeerService::cancel(ConnectionId connection, RequestId request) {
 void PeerService::finish(Ticket ticket, Outcome outcome, Time now) {
   if (const auto job = jobs_.find(ticket); job != jobs_.end()) {
     try {
-      if (!job->second.resume(output_of(std::move(outcome)))) return;
+      if (!job->second.resume(output_of(std::move(outcome)), now)) return;
     } catch (const std::exception& error) {
       job->second.tell_caller(Failure::of(error));
     }
     jobs_.erase(job);
+    start_jobs();
     return;
   }
   const auto waiting =

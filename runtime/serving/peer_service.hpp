@@ -36,7 +36,8 @@ private:
   void open(ConnectionId connection, RequestId request, const Open& open, Time now);
   void close(SessionId id);
   void step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors, Time now);
-  void start_job(ConnectionId connection, const Message& request, Time now);
+  void add_job(ConnectionId connection, const Message& request, Time now);
+  void start_jobs();
   void cancel(ConnectionId connection, RequestId request);
   template <class Action>
   bool with_session(SessionId id, Action action);

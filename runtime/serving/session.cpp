@@ -2,6 +2,7 @@
 
 #include "runtime/cache/prefix_key.hpp"
 #include "runtime/serving/checks.hpp"
+#include "runtime/serving/peer_adapters.hpp"
 
 namespace floret {
 namespace {
@@ -14,10 +15,12 @@ constexpr Duration idle_while_leaving = 2s;
 
 /// Stands for whose inputs these are, and for all else that decides a step's outputs.
 Key prefix_root(const PeerId& owner, const Open& open, const Arithmetic& arithmetic) {
+  Key root = extend_key(owner, std::as_bytes(std::span(open.salt)));
+  root = extend_key(root, open.adapter.preloaded);
+  root = extend_key(root, std::as_bytes(std::span(open.adapter.keys)));
   return extend_key(
-      extend_key(owner, std::as_bytes(std::span(open.salt))),
-      fmt::format("{} {} {} {} {} {}", open.model, to_string(open.blocks), arithmetic.weights,
-                  arithmetic.cache, arithmetic.device, arithmetic.kernels));
+      root, fmt::format("{} {} {} {} {} {}", open.model, to_string(open.blocks), arithmetic.weights,
+                        arithmetic.cache, arithmetic.device, arithmetic.kernels));
 }
 
 /// A step names only the nodes that follow. Those before are taken to be of this one's size.
@@ -44,6 +47,9 @@ Session::Session(Host& host, const Caller& owner, RequestId request, const Open&
   check_row_count(open.rows);
   check_context(open.reserve, model_);
   lengths_.resize(open.rows);
+  for (const HeldPart& part : hold_adapter(host, owner.peer, open.adapter, blocks_)) {
+    adapters_.push_back(part.packed);
+  }
   blocks_in_use_ = host.use(blocks_);
   // Even an empty session is charged a page, so that the cache also bounds their number.
   cache_ = host.reserve(ticket_, {blocks_, open.rows, std::max(open.reserve, 1)},
@@ -103,6 +109,7 @@ void Session::submit_rest(const Running& running, std::vector<int> reorder, Time
                          .pass = Pass::step,
                          .blocks = blocks_,
                          .input = running.rest.hidden,
+                         .adapters = adapters_,
                          .cache = ticket_,
                          .rows = running.rest.rows,
                          .reorder = std::move(reorder),

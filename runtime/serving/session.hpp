@@ -52,6 +52,7 @@ private:
   BlockRange blocks_;
   ModelCard model_;
   int max_batch_size_ = 0;
+  BlockAdapters adapters_;
   Key prefix_root_{};
   Ticket ticket_;
   Lease cache_;

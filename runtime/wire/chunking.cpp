@@ -53,7 +53,9 @@ Message unpack(Envelope envelope, std::span<std::string> frames) {
 Parcel::Parcel(const Message& message) {
   Envelope envelope{message.id, message.body};
   for (const Tensor& tensor : message.tensors) {
-    const Encoding encoding = tensor.dtype() == DType::f32 ? message.encoding : Encoding::none;
+    // A flat tensor, such as an adapter's values, has no rows that could share a scale.
+    const bool has_rows = tensor.dtype() == DType::f32 && tensor.shape().size() > 1;
+    const Encoding encoding = has_rows ? message.encoding : Encoding::none;
     envelope.tensors.push_back({tensor.dtype(), tensor.shape(), encoding});
   }
   chunked = envelope.chunked = payload_size(envelope) > chunk_bytes;

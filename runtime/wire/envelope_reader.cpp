@@ -35,6 +35,45 @@ Failure read(const fb::Failure* in) {
   return {fault, read_text(in->message(), 1000)};
 }
 
+NamedAdapter read(const fb::NamedAdapter* in) {
+  return {read_text(in->name()), read_text(in->digest())};
+}
+
+LowRank read(const fb::LowRank* in) {
+  return {read_text(in->layer()), in->inputs(), in->outputs(), in->rank(), in->scale()};
+}
+
+template <class Table>
+auto read_all(const flatbuffers::Vector<flatbuffers::Offset<Table>>* in) {
+  std::vector<decltype(read(in->Get(0)))> items;
+  if (in == nullptr) return items;
+  for (const Table* item : *in) items.push_back(read(item));
+  return items;
+}
+
+PutAdapter read(const fb::PutAdapter* in) {
+  return {read_text(in->model()),
+          in->block(),
+          {in->prompt_length(), in->hidden_size(), read_all(in->low_ranks())},
+          in->lineage()};
+}
+
+AdapterChoice read(const fb::AdapterChoice* in) {
+  AdapterChoice choice;
+  if (in == nullptr) return choice;
+  if (in->preloaded()) choice.preloaded = read_text(in->preloaded());
+  if (const Bytes* keys = in->keys(); keys && keys->size() > 0) {
+    if (keys->size() % sizeof(Key) != 0) refuse("{} bytes are not whole keys", keys->size());
+    choice.keys.resize(keys->size() / sizeof(Key));
+    std::memcpy(choice.keys.data(), keys->data(), keys->size());
+  }
+  return choice;
+}
+
+FindAdapter read(const fb::FindAdapter* in) {
+  return {read_range(in->blocks()), read(in->adapter())};
+}
+
 NodeInfo read(const fb::NodeInfo* in) {
   if (in->max_batch_size() < 1 || in->sessions() < 0) refuse("a node's info is impossible");
   return {.record = read_record(*in->record()),
@@ -46,12 +85,14 @@ NodeInfo read(const fb::NodeInfo* in) {
           .page_bytes = in->page_bytes(),
           .sessions = in->sessions(),
           .cache_used = in->cache_used(),
-          .reused_tokens = in->reused_tokens()};
+          .reused_tokens = in->reused_tokens(),
+          .adapters = read_all(in->adapters())};
 }
 
 template <class Pass>
-Forward read_pass(const Pass* in) {
-  return {read_text(in->model()), read_range(in->blocks()), read_numbers(in->lengths())};
+Forward read_pass(const Pass* in, bool keep = false) {
+  return {read_text(in->model()), read_range(in->blocks()), read_numbers(in->lengths()),
+          read(in->adapter()), keep};
 }
 
 Open read(const fb::Open* in) {
@@ -61,7 +102,8 @@ Open read(const fb::Open* in) {
           .rows = in->rows(),
           .reserve = in->reserve(),
           .wait = milliseconds(in->wait_ms()),
-          .salt = read_key(in->salt())};
+          .salt = read_key(in->salt()),
+          .adapter = read(in->adapter())};
 }
 
 Step read(const fb::Step* in) {
@@ -94,7 +136,7 @@ Body read_body(const fb::Envelope& in) {
     case fb::Body::Result: return Result{};
     case fb::Body::InfoRequest: return InfoRequest{};
     case fb::Body::NodeInfo: return read(in.body_as_NodeInfo());
-    case fb::Body::Forward: return read_pass(in.body_as_Forward());
+    case fb::Body::Forward: return read_pass(in.body_as_Forward(), in.body_as_Forward()->keep());
     case fb::Body::Backward: return Backward{read_pass(in.body_as_Backward())};
     case fb::Body::Cancel: return Cancel{in.body_as_Cancel()->request()};
     case fb::Body::Open: return read(in.body_as_Open());
@@ -107,6 +149,10 @@ Body read_body(const fb::Envelope& in) {
     case fb::Body::Chunk: return Chunk{};
     case fb::Body::Ping: return Ping{};
     case fb::Body::Pong: return Pong{};
+    case fb::Body::PutAdapter: return read(in.body_as_PutAdapter());
+    case fb::Body::FindAdapter: return read(in.body_as_FindAdapter());
+    case fb::Body::AdapterGaps:
+      return AdapterGaps{read_numbers(in.body_as_AdapterGaps()->blocks())};
     case fb::Body::NONE: break;
   }
   refuse("release {} does not know message kind {}", release_version(),

@@ -22,6 +22,23 @@ auto write(Builder& out, const Hop& hop) {
   return fb::CreateHop(out, address, write_key(out, hop.node.id), hop.session);
 }
 
+auto write(Builder& out, const NamedAdapter& adapter) {
+  return fb::CreateNamedAdapterDirect(out, adapter.name.c_str(), adapter.digest.c_str());
+}
+
+auto write(Builder& out, const LowRank& low) {
+  return fb::CreateLowRankDirect(out, low.layer.c_str(), low.inputs, low.outputs, low.rank,
+                                 low.scale);
+}
+
+flatbuffers::Offset<fb::AdapterChoice> write(Builder& out, const AdapterChoice& choice) {
+  if (choice == AdapterChoice{}) return 0;
+  const auto preloaded = out.CreateString(choice.preloaded);
+  const auto* keys = reinterpret_cast<const std::uint8_t*>(choice.keys.data());
+  return fb::CreateAdapterChoice(out, preloaded,
+                                 out.CreateVector(keys, choice.keys.size() * sizeof(Key)));
+}
+
 template <class Item>
 auto write_all(Builder& out, const std::vector<Item>& items) {
   std::vector<decltype(write(out, items.front()))> offsets;
@@ -37,27 +54,47 @@ auto write(Builder& out, const Failure& failure) {
 
 auto write(Builder& out, const NodeInfo& info) {
   const auto record = write_record(out, info.record);
+  const auto adapters = write_all(out, info.adapters);
   return fb::CreateNodeInfo(out, record, in_milliseconds(info.record_lasts),
                             write(out, info.hidden), info.max_batch_size, info.cache_size,
                             info.cache_free, info.page_bytes, info.sessions, info.cache_used,
-                            info.reused_tokens);
+                            info.reused_tokens, adapters);
+}
+
+auto write(Builder& out, const PutAdapter& put) {
+  const auto model = out.CreateString(put.model);
+  return fb::CreatePutAdapter(out, model, put.block, put.layout.prompt_length,
+                              put.layout.hidden_size, write_all(out, put.layout.low_ranks),
+                              put.lineage);
+}
+
+auto write(Builder& out, const FindAdapter& find) {
+  const fb::BlockRange blocks(find.blocks.begin, find.blocks.end);
+  return fb::CreateFindAdapter(out, &blocks, write(out, find.adapter));
+}
+
+auto write(Builder& out, const AdapterGaps& gaps) {
+  return fb::CreateAdapterGapsDirect(out, &gaps.blocks);
 }
 
 auto write(Builder& out, const Forward& pass) {
   const fb::BlockRange blocks(pass.blocks.begin, pass.blocks.end);
-  return fb::CreateForwardDirect(out, pass.model.c_str(), &blocks, &pass.lengths);
+  return fb::CreateForwardDirect(out, pass.model.c_str(), &blocks, &pass.lengths,
+                                 write(out, pass.adapter), pass.keep);
 }
 
 auto write(Builder& out, const Backward& pass) {
   const fb::BlockRange blocks(pass.blocks.begin, pass.blocks.end);
-  return fb::CreateBackwardDirect(out, pass.model.c_str(), &blocks, &pass.lengths);
+  return fb::CreateBackwardDirect(out, pass.model.c_str(), &blocks, &pass.lengths,
+                                  write(out, pass.adapter));
 }
 
 auto write(Builder& out, const Open& open) {
   const fb::BlockRange blocks(open.blocks.begin, open.blocks.end);
   const auto model = out.CreateString(open.model);
+  const auto adapter = write(out, open.adapter);
   return fb::CreateOpen(out, open.session, model, &blocks, open.rows, open.reserve,
-                        in_milliseconds(open.wait), write_key(out, open.salt));
+                        in_milliseconds(open.wait), write_key(out, open.salt), adapter);
 }
 
 auto write(Builder& out, const Step& step) {

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/adapter/adapter.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/tensor.hpp"
 #include "runtime/base/units.hpp"
@@ -29,6 +30,13 @@ struct Result {};
 
 struct InfoRequest {};
 
+struct NamedAdapter {
+  std::string name;
+  std::string digest;
+
+  bool operator==(const NamedAdapter&) const = default;
+};
+
 struct NodeInfo {
   NodeRecord record;
   Duration record_lasts{};
@@ -40,12 +48,38 @@ struct NodeInfo {
   int sessions = 0;
   std::uint64_t cache_used = 0;
   std::uint64_t reused_tokens = 0;
+  std::vector<NamedAdapter> adapters;
+};
+
+struct PutAdapter {
+  std::string model;
+  int block = 0;
+  AdapterLayout layout;
+  std::uint64_t lineage = 0;
+};
+
+struct AdapterChoice {
+  std::string preloaded;
+  std::vector<Key> keys;
+
+  bool operator==(const AdapterChoice&) const = default;
+};
+
+struct FindAdapter {
+  BlockRange blocks;
+  AdapterChoice adapter;
+};
+
+struct AdapterGaps {
+  std::vector<int> blocks;
 };
 
 struct Forward {
   std::string model;
   BlockRange blocks;
   std::vector<int> lengths;
+  AdapterChoice adapter;
+  bool keep = false;
 };
 
 struct Backward : Forward {};
@@ -62,6 +96,7 @@ struct Open {
   int reserve = 0;
   Duration wait{};
   Key salt{};
+  AdapterChoice adapter;
 };
 
 struct Hop {
@@ -109,15 +144,15 @@ struct Chunk {};
 struct Ping {};
 struct Pong {};
 
-using Body =
-    std::variant<Failure, Result, InfoRequest, NodeInfo, Forward, Backward, Cancel, Open, Step,
-                 StepDone, KeepAlive, Close, SessionEnded, DialBack, Chunk, Ping, Pong>;
+using Body = std::variant<Failure, Result, InfoRequest, NodeInfo, Forward, Backward, Cancel, Open,
+                          Step, StepDone, KeepAlive, Close, SessionEnded, DialBack, Chunk, Ping,
+                          Pong, PutAdapter, FindAdapter, AdapterGaps>;
 
 struct Message {
   RequestId id = 0;
   Body body;
   std::vector<Tensor> tensors;
-  /// How to send its float32 tensors. They arrive decoded, in a message that says none.
+  /// How to send its float32 tensors of rows. They arrive decoded, in a message that says none.
   Encoding encoding = Encoding::none;
 
   template <class Kind>

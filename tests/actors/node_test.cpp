@@ -192,8 +192,9 @@ TEST_CASE("an actor that crashes is restarted, and its callers get an answer") {
   calm.step(token);
   const Tensor second = calm.step(token);
 
-  for (const char* actor : {"device", "inference pool", "handler", "sender", "announcer", "loader",
-                            "lookout", "block 1", "block 0/forward 0", "block 3/backward 3"}) {
+  for (const char* actor :
+       {"device", "training device", "inference pool", "handler", "sender", "announcer", "loader",
+        "lookout", "block 1", "block 0/forward 0", "block 3/backward 3"}) {
     CAPTURE(std::string(actor));
     InferenceSession session = swarm.blocks().open_session();
     session.step(token);

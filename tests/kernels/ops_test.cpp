@@ -94,7 +94,7 @@ TEST_CASE("the gradient of a linear layer of several tiles is the product with i
   const Linear linear = random_linear(WeightType::bf16, 2051, 1100, true);
   const Tensor gradient = random_tensor({1, 1100}, 4);
   const Tensor result = input_gradient([&](Ops& ops, Value x) { return ops.linear(x, linear); }, {},
-                                       random_tensor({1, 2051}, 5), gradient, 2);
+                                       random_tensor({1, 2051}, 5), gradient, {}, 2);
   const Tensor weights(DType::f32, {2051, 1100});
   linear.weight.unpack(0, 1100, {weights.floats().data(), 1100});
   const Tensor wanted(DType::f32, result.shape());

@@ -97,14 +97,14 @@ TEST_CASE("tasks of equal rank keep their order, however often they are restaged
 
 TEST_CASE("training gets a turn once it has aged, however much inference waits") {
   Scheduler device;
-  device.add(1, task(0, training_priority));
+  device.add(1, task(0, backward_priority));
   for (int name = 1; name <= 9; ++name) device.add(0, task(name));
   CHECK(device.run(6, 300ms) == Names{1, 2, 3, 0, 4, 5});
 }
 
 TEST_CASE("an aged backlog of training gets one batch at a time, and inference the rest") {
   Scheduler device;
-  for (int name = 0; name < 5; ++name) device.add(1, task(name, training_priority));
+  for (int name = 0; name < 5; ++name) device.add(1, task(name, backward_priority));
   device.now = at(5s);
   for (int name = 5000; name < 5009; ++name) device.add(0, task(name));
   CHECK(device.run(7, 300ms) == Names{0, 5000, 5001, 5002, 5003, 1, 5004});
@@ -112,7 +112,7 @@ TEST_CASE("an aged backlog of training gets one batch at a time, and inference t
 
 TEST_CASE("training batches that outlast the ageing period alternate with inference") {
   Scheduler device;
-  for (int name = 0; name < 3; ++name) device.add(1, task(name, training_priority));
+  for (int name = 0; name < 3; ++name) device.add(1, task(name, backward_priority));
   for (int name = 10; name < 13; ++name) device.add(0, task(name));
   CHECK(device.run(6, 2s) == Names{10, 0, 11, 1, 12, 2});
 }
@@ -141,7 +141,7 @@ TEST_CASE("only tasks of one pass, range and priority share a batch") {
   Task other = task(1);
   SUBCASE("pass") { other.pass = Pass::forward; }
   SUBCASE("range") { other.blocks = {0, 2}; }
-  SUBCASE("priority") { other.rank.priority = training_priority; }
+  SUBCASE("priority") { other.rank.priority = backward_priority; }
   pool.add(task(0));
   pool.add(std::move(other));
   pool.add(task(2));
@@ -194,8 +194,8 @@ TEST_CASE("prefetch_batches bounds what is staged") {
 
 TEST_CASE("a staged batch can still be joined and overtaken") {
   Scheduler device({.max_batch_size = 8});
-  device.add(0, task(0, training_priority));
-  device.add(0, task(1, training_priority));
+  device.add(0, task(0, backward_priority));
+  device.add(0, task(1, backward_priority));
   device.add(0, task(2));
   CHECK(device.take() == Names{2});
   CHECK(device.take() == Names{0, 1});
@@ -205,7 +205,7 @@ TEST_CASE("the device waits for a refill rather than run something less urgent")
   Scheduler device;
   device.add(0, task(0));
   device.add(0, task(1));
-  device.add(1, task(2, training_priority));
+  device.add(1, task(2, backward_priority));
   CHECK(device.take() == Names{0});
   CHECK_FALSE(device.staging.take(device.now).batch);
   CHECK(device.wakes == 1);

@@ -11,7 +11,7 @@ Forward forward(std::vector<int> lengths = {1}) { return {"digest", {2, 5}, std:
 
 TEST_CASE_FIXTURE(ServedPeer, "forward goes a block at a time, and keeps its place in the queue") {
   send(forward({1, 2}), {hidden(3)});
-  const Rank rank{training_priority, now};
+  const Rank rank{forward_priority, now};
   now += 1s;
   for (int block = 2; block < 5; ++block) {
     const Task task = run_task();

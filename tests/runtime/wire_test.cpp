@@ -47,16 +47,27 @@ void check_is_sample(const NodeRecord& record) {
 /// One of each kind, in Body's order, with no field at its default.
 std::vector<Body> sample_bodies() {
   const Failure failure{Fault::busy, "no room"};
-  const Forward pass{"digest", {1, 4}, {5, 6}};
+  const AdapterChoice choice{"preloaded", {Key{1}, Key{2}}};
+  const Forward pass{"digest", {1, 4}, {5, 6}, choice, true};
   const Hop hop{{{"node.example", 7472}, Key{8}}, 9};
   return {failure,
           Result{},
           InfoRequest{},
-          NodeInfo{sample_record(), 12s, {DType::bf16, {-1, 576}}, 1, 2, 3, 4, 5, 6, 7},
+          NodeInfo{sample_record(),
+                   12s,
+                   {DType::bf16, {-1, 576}},
+                   1,
+                   2,
+                   3,
+                   4,
+                   5,
+                   6,
+                   7,
+                   {{"name", "digest"}}},
           pass,
           Backward{pass},
           Cancel{1},
-          Open{1, "digest", {2, 3}, 4, 5, 6ms, Key{7}},
+          Open{1, "digest", {2, 3}, 4, 5, 6ms, Key{7}, choice},
           Step{Key{1}, 2, 3, 4, {{5, 6, 7}}, {1, 0}, 8, {hop}},
           StepDone{1, 2, 3, true, true},
           KeepAlive{{1, UINT64_MAX}},
@@ -65,7 +76,10 @@ std::vector<Body> sample_bodies() {
           DialBack{{"192.0.2.1", 7473}},
           Chunk{},
           Ping{},
-          Pong{}};
+          Pong{},
+          PutAdapter{"digest", 1, {2, 3, {{"layer", 4, 5, 6, 0.5F}}}, 7},
+          FindAdapter{{1, 3}, choice},
+          AdapterGaps{{1, 2}}};
 }
 
 template <class Kind>
@@ -195,6 +209,25 @@ TEST_CASE("requests keep every field") {
   CHECK(received<Cancel>().request == 1);
   CHECK(received<Close>().session == 1);
   CHECK(to_string(received<DialBack>().address) == "192.0.2.1:7473");
+}
+
+TEST_CASE("messages about adapters keep every field") {
+  const AdapterChoice choice{"preloaded", {Key{1}, Key{2}}};
+  CHECK((received<Forward>().adapter == choice && received<Forward>().keep));
+  CHECK((received<Backward>().adapter == choice && received<Open>().adapter == choice));
+  CHECK((received<FindAdapter>().adapter == choice &&
+         received<FindAdapter>().blocks == BlockRange{1, 3}));
+  const auto put = received<PutAdapter>();
+  CHECK((put.model == "digest" && put.block == 1 && put.lineage == 7));
+  CHECK((put.layout == AdapterLayout{2, 3, {{"layer", 4, 5, 6, 0.5F}}}));
+  CHECK((received<AdapterGaps>().blocks == std::vector{1, 2}));
+  CHECK((received<NodeInfo>().adapters == std::vector<NamedAdapter>{{"name", "digest"}}));
+}
+
+TEST_CASE("a flat tensor is never rounded") {
+  const Parcel parcel({1, Result{}, {counting({2, 64}), counting({128})}, Encoding::float16});
+  CHECK(parcel.frames.at(1).size() == 128 * 2);
+  CHECK(parcel.frames.at(2).size() == 128 * 4);
 }
 
 TEST_CASE("replies keep every field") {

@@ -11,6 +11,12 @@
 
 namespace floret::test {
 
+/// Only its identity and its size are real.
+inline HeldPart stand_in_part(std::int64_t values, std::uint64_t bytes) {
+  const auto owner = std::make_shared<char>();
+  return {{owner, reinterpret_cast<const PackedAdapter*>(owner.get())}, values, bytes};
+}
+
 /// A node that serves blocks 2:6 of 8, and only writes down what it is asked to do.
 struct FakeHost : Host {
   struct Reservation {
@@ -30,6 +36,18 @@ struct FakeHost : Host {
     return cache;
   }
 
+  Guarded<AdapterShelf>& adapter_shelf() override { return shelf; }
+  Guarded<ActivationCache>& activation_cache() override { return activations; }
+
+  HeldPart pack_adapter(int, const AdapterPart& part) override {
+    return stand_in_part(part.layout().size(), part.values().bytes().size());
+  }
+
+  HeldPart preloaded_adapter(const std::string& digest, int) override {
+    if (digest != "preloaded") fail(Fault::gone, "this node lacks the adapter");
+    return stand_in_part(1, 4);
+  }
+
   void reply(ConnectionId connection, Message message) override {
     last_connection = connection;
     replies.push_back(std::move(message));
@@ -47,6 +65,8 @@ struct FakeHost : Host {
   long caches_held() const { return cache.use_count() - 1; }
 
   NodeStatus status{{.record = node_record(1, 8, {2, 6}), .max_batch_size = 256}};
+  Guarded<AdapterShelf> shelf{AdapterShelf(1U << 20U)};
+  Guarded<ActivationCache> activations{ActivationCache(1U << 20U)};
   bool reaches_others = true;
   Ticket tickets = 0;
   Lease cache = std::make_shared<int>();

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "client/language_model.hpp"
+#include "runtime/training/objective.hpp"
+
+namespace floret {
+
+/// A model's loss, with its blocks in a swarm. Examples go in micro-batches, which overlap across
+/// the nodes and spread over replicas, and whose sums are taken in a fixed order.
+///
+/// The first call connects and loads the ends. From then on the calling thread works in the
+/// background, so that whoever runs inference on this machine goes first.
+class SwarmObjective final : public Objective {
+public:
+  /// A micro-batch has whole examples: up to so many tokens, or one that is longer.
+  SwarmObjective(LanguageModel& model, int micro_batch_tokens);
+  ~SwarmObjective() override;
+
+  double loss(const Adapter& adapter, std::span<const Example> examples) override;
+  Slope slope(const Adapter& adapter, std::span<const Example> examples) override;
+  Tensor embeddings(std::span<const TokenId> ids) override;
+
+private:
+  struct Local;
+
+  Local& local();
+  RemoteBlocks blocks_with(const Adapter& adapter);
+  std::size_t window();
+
+  LanguageModel& model_;
+  int micro_batch_tokens_;
+  std::uint64_t lineage_ = random_id();
+  std::unique_ptr<Local> local_;
+};
+
+}  // namespace floret
