@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "runtime/base/error.hpp"
 #include "runtime/base/tensor.hpp"
 
 namespace floret {
@@ -25,6 +26,8 @@ void with_element(DType dtype, Action action) {
     case DType::f32: action(float{}); break;
     case DType::f16: action(Float16{}); break;
     case DType::bf16: action(BFloat16{}); break;
+    case DType::i64:
+    case DType::boolean: refuse("expected floating-point numbers, not {}", name_of(dtype));
   }
 }
 

@@ -19,13 +19,24 @@ std::shared_ptr<std::byte> allocate(std::size_t count) {
 
 }  // namespace
 
-std::size_t size_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+std::size_t size_of(DType dtype) {
+  switch (dtype) {
+    case DType::f32: return 4;
+    case DType::i64: return 8;
+    case DType::boolean: return 1;
+    case DType::f16:
+    case DType::bf16: break;
+  }
+  return 2;
+}
 
 std::string_view name_of(DType dtype) {
   switch (dtype) {
     case DType::f32: return "f32";
     case DType::f16: return "f16";
     case DType::bf16: return "bf16";
+    case DType::i64: return "i64";
+    case DType::boolean: return "bool";
   }
   return "unknown";
 }

@@ -10,7 +10,8 @@
 
 namespace floret {
 
-enum class DType { f32, f16, bf16 };
+/// Only experts take the last two.
+enum class DType { f32, f16, bf16, i64, boolean };
 
 std::size_t size_of(DType dtype);
 std::string_view name_of(DType dtype);
@@ -62,5 +63,7 @@ private:
   std::size_t byte_count_ = 0;
   std::shared_ptr<std::byte> bytes_;
 };
+
+using Tensors = std::vector<Tensor>;
 
 }  // namespace floret

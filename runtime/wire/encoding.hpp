@@ -19,6 +19,8 @@ struct TensorHeader {
   DType dtype = DType::f32;
   Shape shape;
   Encoding encoding = Encoding::none;
+
+  bool operator==(const TensorHeader&) const = default;
 };
 
 /// Refuses an impossible shape, and an encoding of anything but float32.

@@ -74,6 +74,26 @@ FindAdapter read(const fb::FindAdapter* in) {
   return {read_range(in->blocks()), read(in->adapter())};
 }
 
+std::optional<ExpertSchema> read(const fb::ExpertSchema* in) {
+  if (in == nullptr) return std::nullopt;
+  ExpertSchema schema{read_text(in->type()), read_all(in->inputs()), read_all(in->outputs())};
+  schema.check();
+  return schema;
+}
+
+ExpertUid read_uid(const flatbuffers::String* text) {
+  return ExpertUid::parse(text->string_view());
+}
+
+ExpertList read(const fb::ExpertList* in) {
+  const std::vector<std::uint64_t> updates = read_numbers(in->updates());
+  if (updates.size() != in->uids()->size()) refuse("a list of experts is malformed");
+  ExpertList list;
+  for (unsigned i = 0; i < updates.size(); ++i)
+    list.updates[read_uid(in->uids()->Get(i))] = updates[i];
+  return list;
+}
+
 NodeInfo read(const fb::NodeInfo* in) {
   if (in->max_batch_size() < 1 || in->sessions() < 0) refuse("a node's info is impossible");
   return {.record = read_record(*in->record()),
@@ -86,7 +106,8 @@ NodeInfo read(const fb::NodeInfo* in) {
           .sessions = in->sessions(),
           .cache_used = in->cache_used(),
           .reused_tokens = in->reused_tokens(),
-          .adapters = read_all(in->adapters())};
+          .adapters = read_all(in->adapters()),
+          .expert_schema = read(in->expert_schema())};
 }
 
 template <class Pass>
@@ -153,6 +174,11 @@ Body read_body(const fb::Envelope& in) {
     case fb::Body::FindAdapter: return read(in.body_as_FindAdapter());
     case fb::Body::AdapterGaps:
       return AdapterGaps{read_numbers(in.body_as_AdapterGaps()->blocks())};
+    case fb::Body::ListExperts: return ListExperts{};
+    case fb::Body::ExpertList: return read(in.body_as_ExpertList());
+    case fb::Body::ExpertForward: return ExpertForward{read_uid(in.body_as_ExpertForward()->uid())};
+    case fb::Body::ExpertBackward:
+      return ExpertBackward{{read_uid(in.body_as_ExpertBackward()->uid())}};
     case fb::Body::NONE: break;
   }
   refuse("release {} does not know message kind {}", release_version(),

@@ -52,13 +52,40 @@ auto write(Builder& out, const Failure& failure) {
                                  failure.message.c_str());
 }
 
+flatbuffers::Offset<fb::ExpertSchema> write(Builder& out,
+                                            const std::optional<ExpertSchema>& schema) {
+  if (!schema) return 0;
+  const auto type = out.CreateString(schema->type);
+  const auto inputs = write_all(out, schema->inputs);
+  return fb::CreateExpertSchema(out, type, inputs, write_all(out, schema->outputs));
+}
+
+auto write(Builder& out, const ExpertList& list) {
+  std::vector<flatbuffers::Offset<flatbuffers::String>> uids;
+  std::vector<std::uint64_t> updates;
+  for (const auto& [uid, count] : list.updates) {
+    uids.push_back(out.CreateString(to_string(uid)));
+    updates.push_back(count);
+  }
+  return fb::CreateExpertListDirect(out, &uids, &updates);
+}
+
+auto write(Builder& out, const ExpertForward& pass) {
+  return fb::CreateExpertForwardDirect(out, to_string(pass.uid).c_str());
+}
+
+auto write(Builder& out, const ExpertBackward& pass) {
+  return fb::CreateExpertBackwardDirect(out, to_string(pass.uid).c_str());
+}
+
 auto write(Builder& out, const NodeInfo& info) {
+  const auto schema = write(out, info.expert_schema);
   const auto record = write_record(out, info.record);
   const auto adapters = write_all(out, info.adapters);
   return fb::CreateNodeInfo(out, record, in_milliseconds(info.record_lasts),
                             write(out, info.hidden), info.max_batch_size, info.cache_size,
                             info.cache_free, info.page_bytes, info.sessions, info.cache_used,
-                            info.reused_tokens, adapters);
+                            info.reused_tokens, adapters, schema);
 }
 
 auto write(Builder& out, const PutAdapter& put) {
@@ -129,6 +156,7 @@ auto write(Builder& out, const Cancel& cancel) { return fb::CreateCancel(out, ca
 auto write(Builder& out, const Close& close) { return fb::CreateClose(out, close.session); }
 auto write(Builder& out, const Result&) { return fb::CreateResult(out); }
 auto write(Builder& out, const InfoRequest&) { return fb::CreateInfoRequest(out); }
+auto write(Builder& out, const ListExperts&) { return fb::CreateListExperts(out); }
 auto write(Builder& out, const Chunk&) { return fb::CreateChunk(out); }
 auto write(Builder& out, const Ping&) { return fb::CreatePing(out); }
 auto write(Builder& out, const Pong&) { return fb::CreatePong(out); }

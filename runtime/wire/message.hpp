@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "runtime/base/tensor.hpp"
 #include "runtime/base/units.hpp"
 #include "runtime/cache/pages.hpp"
+#include "runtime/experts/expert_schema.hpp"
+#include "runtime/experts/expert_uid.hpp"
 #include "runtime/wire/encoding.hpp"
 #include "runtime/wire/record.hpp"
 
@@ -49,7 +52,20 @@ struct NodeInfo {
   std::uint64_t cache_used = 0;
   std::uint64_t reused_tokens = 0;
   std::vector<NamedAdapter> adapters;
+  std::optional<ExpertSchema> expert_schema;
 };
+
+struct ListExperts {};
+
+struct ExpertList {
+  std::map<ExpertUid, std::uint64_t> updates;
+};
+
+struct ExpertForward {
+  ExpertUid uid;
+};
+
+struct ExpertBackward : ExpertForward {};
 
 struct PutAdapter {
   std::string model;
@@ -144,9 +160,10 @@ struct Chunk {};
 struct Ping {};
 struct Pong {};
 
-using Body = std::variant<Failure, Result, InfoRequest, NodeInfo, Forward, Backward, Cancel, Open,
-                          Step, StepDone, KeepAlive, Close, SessionEnded, DialBack, Chunk, Ping,
-                          Pong, PutAdapter, FindAdapter, AdapterGaps>;
+using Body =
+    std::variant<Failure, Result, InfoRequest, NodeInfo, Forward, Backward, Cancel, Open, Step,
+                 StepDone, KeepAlive, Close, SessionEnded, DialBack, Chunk, Ping, Pong, PutAdapter,
+                 FindAdapter, AdapterGaps, ListExperts, ExpertList, ExpertForward, ExpertBackward>;
 
 struct Message {
   RequestId id = 0;

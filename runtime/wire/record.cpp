@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/base/version.hpp"
+#include "runtime/experts/expert_uid.hpp"
 #include "runtime/wire/fields.hpp"
 
 namespace floret {
@@ -42,9 +43,10 @@ flatbuffers::Offset<fb::NodeRecord> fields::write_record(Builder& out, const Nod
                                  maths.device.c_str(), maths.kernels.c_str(), maths.wire.c_str());
   const fb::BlockRange blocks(record.blocks.begin, record.blocks.end);
   const fb::BlockRange target(record.target.begin, record.target.end);
-  return fb::CreateNodeRecord(
-      out, id, record.sequence, address, static_cast<fb::NodeState>(record.state), version, model,
-      &blocks, arithmetic, record.blocks_per_second, record.capacity, record.pinned, &target);
+  return fb::CreateNodeRecord(out, id, record.sequence, address,
+                              static_cast<fb::NodeState>(record.state), version, model, &blocks,
+                              arithmetic, record.blocks_per_second, record.capacity, record.pinned,
+                              &target, record.experts, record.experts_edition);
 }
 
 NodeRecord fields::read_record(const fb::NodeRecord& in) {
@@ -63,6 +65,8 @@ NodeRecord fields::read_record(const fb::NodeRecord& in) {
       .capacity = in.capacity(),
       .pinned = in.pinned(),
       .target = read_range(in.target()),
+      .experts = std::clamp(in.experts(), 0, max_experts_on_a_node),
+      .experts_edition = in.experts_edition(),
   };
   const int depth = record.model ? record.model->num_blocks : 0;
   if (std::max({record.blocks.end, record.target.end, record.capacity}) > depth ||

@@ -46,6 +46,8 @@ struct NodeRecord {
   int capacity = 0;
   bool pinned = false;
   BlockRange target;
+  int experts = 0;
+  std::uint64_t experts_edition = 0;
 
   bool holds(std::string_view digest) const { return model && model->digest == digest; }
   bool serves(std::string_view digest) const { return state == NodeState::online && holds(digest); }
