@@ -1,7 +1,5 @@
-// The only file that includes LibTorch.
 #include <algorithm>
 
-#include <ATen/Parallel.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
@@ -13,10 +11,10 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/zeros.h>
-#include <dlfcn.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "kernels/ops/form.hpp"
+#include "kernels/ops/torch_bridge.hpp"
 
 namespace floret {
 namespace {
@@ -27,10 +25,6 @@ using torch::autograd::variable_list;
 /// How many weights are widened to float32 at a time.
 constexpr int tile_weights = 1 << 20;
 
-at::Tensor view(const Tensor& tensor) {
-  return at::from_blob(tensor.floats().data(), tensor.shape(), at::kFloat);
-}
-
 at::Tensor view(const std::vector<float>& floats) {
   return at::from_blob(const_cast<float*>(floats.data()), {std::ssize(floats)}, at::kFloat);
 }
@@ -40,14 +34,6 @@ Rows rows_of(const at::Tensor& matrix) { return {matrix.data_ptr<float>(), matri
 /// A view of all of a tensor would cost a copy on the way back.
 at::Tensor share_of(const at::Tensor& whole, int dimension, int first, int count) {
   return count == whole.size(dimension) ? whole : whole.narrow(dimension, first, count);
-}
-
-/// Both settings belong to the calling thread.
-void use_threads(int threads) {
-  if (at::get_num_threads() != threads) at::set_num_threads(threads);
-  // LLVM's and Intel's OpenMP spin for 200 ms after each operator. GNU's stops soon by itself.
-  static void* const set_spin_milliseconds = dlsym(RTLD_DEFAULT, "kmp_set_blocktime");
-  if (set_spin_milliseconds) reinterpret_cast<void (*)(int)>(set_spin_milliseconds)(0);
 }
 
 /// Calls `action(first, tile)` with the matrix's columns from `first` on, as [inputs, count].
@@ -262,7 +248,7 @@ public:
            const Tensor& output) override {
     use_threads(threads_);
     const at::AutoGradMode recording(false);
-    view(output).copy_(TorchOps(batch).run(program, view(input)));
+    to_torch(output).copy_(TorchOps(batch).run(program, to_torch(input)));
   }
 
 private:
@@ -278,12 +264,12 @@ Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& 
                       int threads) {
   use_threads(threads);
   const at::AutoGradMode recording(true);
-  const at::Tensor x = view(input).requires_grad_();
+  const at::Tensor x = to_torch(input).requires_grad_();
   TorchOps ops(batch);
-  ops.run(program, x).backward(view(output_gradient));
+  ops.run(program, x).backward(to_torch(output_gradient));
   ops.gather_gradients(adapter_gradient);
   Tensor gradient(DType::f32, input.shape());
-  view(gradient).copy_(x.grad());
+  to_torch(gradient).copy_(x.grad());
   return gradient;
 }
 
@@ -292,7 +278,7 @@ double cross_entropy(const Program& program, const Tensor& input, std::span<cons
   use_threads(threads);
   const bool wants_gradient = !gradient.bytes().empty();
   const at::AutoGradMode recording(wants_gradient);
-  const at::Tensor x = view(input).requires_grad_(wants_gradient);
+  const at::Tensor x = to_torch(input).requires_grad_(wants_gradient);
   const at::Tensor logits = TorchOps({}).run(program, x);
   const at::Tensor scores = logits.detach().log_softmax(1);
   const Rows rows = rows_of(scores);
@@ -304,7 +290,7 @@ double cross_entropy(const Program& program, const Tensor& input, std::span<cons
   scores.exp_();
   for (int row = 0; row < std::ssize(targets); ++row) rows[row][targets[row]] -= 1;
   logits.backward(scores);
-  view(gradient).copy_(x.grad()).mul_(weight);
+  to_torch(gradient).copy_(x.grad()).mul_(weight);
   return total;
 }
 
