@@ -6,8 +6,10 @@ set_source_files_properties(
   simd/avx2.cpp simd/avx512.cpp simd/neon.cpp simd/neon_dot.cpp simd/portable.cpp
   storage/kv_store.cpp storage/packed_matrix.cpp storage/quantizer.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
-# This file only calls LibTorch, so optimising it further just slows the build.
-set_source_files_properties(ops/torch_form.cpp PROPERTIES COMPILE_OPTIONS -O1)
+# These files only call LibTorch, so optimising them further just slows the build.
+set_source_files_properties(
+  experts/built_in_modules.cpp experts/expert.cpp experts/scripted_module.cpp ops/torch_form.cpp
+  PROPERTIES COMPILE_OPTIONS -O1)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE simd/avx2.cpp simd/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
   set_property(SOURCE simd/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS

@@ -1,5 +1,7 @@
 #include "runtime/checkpoint/safetensors_writer.hpp"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 namespace floret {
@@ -7,20 +9,30 @@ namespace {
 
 constexpr std::size_t length_bytes = 8;
 
-const char* type_name(DType dtype) {
-  if (dtype == DType::f32) return "F32";
-  return dtype == DType::f16 ? "F16" : "BF16";
-}
-
 }  // namespace
+
+const char* safetensors_name(DType dtype) {
+  switch (dtype) {
+    case DType::f16: return "F16";
+    case DType::bf16: return "BF16";
+    case DType::i64: return "I64";
+    case DType::boolean: return "BOOL";
+    case DType::f32: break;
+  }
+  return "F32";
+}
 
 std::string encode_safetensors(const std::map<std::string, Tensor>& tensors,
                                const std::map<std::string, std::string>& metadata) {
+  // The widest elements go first, so that all are aligned.
+  std::vector<std::pair<std::string, Tensor>> in_order(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(in_order, std::greater{},
+                           [](const auto& entry) { return size_of(entry.second.dtype()); });
   auto entries = nlohmann::json::object();
   if (!metadata.empty()) entries["__metadata__"] = metadata;
   std::size_t data_bytes = 0;
-  for (const auto& [name, tensor] : tensors) {
-    entries[name] = {{"dtype", type_name(tensor.dtype())},
+  for (const auto& [name, tensor] : in_order) {
+    entries[name] = {{"dtype", safetensors_name(tensor.dtype())},
                      {"shape", tensor.shape()},
                      {"data_offsets", {data_bytes, data_bytes + tensor.bytes().size()}}};
     data_bytes += tensor.bytes().size();
@@ -33,7 +45,7 @@ std::string encode_safetensors(const std::map<std::string, Tensor>& tensors,
   file.reserve(length_bytes + header.size() + data_bytes);
   for (std::size_t i = 0; i < length_bytes; ++i) file += static_cast<char>(header.size() >> 8 * i);
   file += header;
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, tensor] : in_order) {
     file.append(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size());
   }
   return file;

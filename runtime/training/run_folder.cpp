@@ -1,11 +1,10 @@
 #include "runtime/training/run_folder.hpp"
 
-#include <fcntl.h>
 #include <nlohmann/json.hpp>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/folder_lock.hpp"
 
 namespace floret {
 
@@ -15,13 +14,9 @@ RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
   std::error_code error;
   made_ = fs::create_directories(path_, error);
   if (error) refuse("cannot make the folder {}: {}", path_.string(), error.message());
-  lock_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock_ || ::access(path_.c_str(), W_OK) != 0) {
-    refuse("cannot write to {}: {}", path_.string(), system_error_text());
-  }
-  if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    refuse("another trainer is using {}; stop it, or use another --out", path_.string());
-  }
+  auto lock = lock_folder(path_);
+  if (!lock) refuse("another trainer is using {}; stop it, or use another --out", path_.string());
+  lock_ = std::move(*lock);
   if (!resume && !fs::is_empty(path_)) {
     refuse("{} is not empty; add --resume to continue its run, or use another --out",
            path_.string());
@@ -33,9 +28,7 @@ RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
         "--adapter and use another --out",
         path_.string());
   }
-  for (const auto& entry : fs::directory_iterator(path_)) {
-    if (is_draft(entry.path())) fs::remove(entry.path(), error);
-  }
+  remove_drafts(path_);
 }
 
 RunFolder::~RunFolder() {

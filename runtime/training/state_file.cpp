@@ -5,14 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.hpp"
-#include "runtime/base/files.hpp"
-#include "runtime/base/hasher.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
-#include "runtime/checkpoint/folder_repository.hpp"
-#include "runtime/checkpoint/safetensors.hpp"
-#include "runtime/checkpoint/safetensors_writer.hpp"
+#include "runtime/checkpoint/checked_file.hpp"
 
 namespace floret {
 namespace {
@@ -35,18 +31,6 @@ Tensors tensors_of(const TrainingState& state) {
   return tensors;
 }
 
-std::string checksum(const Tensors& tensors, const Metadata& metadata) {
-  Hasher hasher;
-  for (const auto& [key, value] : metadata) {
-    if (key != "checksum") hasher.add(fmt::format("{}={}", key, value));
-  }
-  for (const auto& [name, tensor] : tensors) {
-    hasher.add(name);
-    hasher.add({reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()});
-  }
-  return hasher.finish();
-}
-
 [[noreturn]] void refuse_damaged(const fs::path& file, std::string_view cause) {
   refuse(
       "{} is damaged ({}); restore it, or start again from the adapter with --adapter {} and "
@@ -54,24 +38,10 @@ std::string checksum(const Tensors& tensors, const Metadata& metadata) {
       file.string(), cause, file.parent_path().string());
 }
 
-std::pair<Tensors, Metadata> read_contents(const fs::path& file) try {
-  const auto folder = open_folder(file.parent_path());
-  const std::string name = file.filename();
-  Metadata metadata;
-  Tensors tensors;
-  for (const auto& [key, stored] :
-       read_safetensors_header(*folder, name, folder->size(name).value_or(0), &metadata)) {
-    if (stored.dtype() != DType::f32) continue;
-    const Tensor& tensor = tensors[key] = Tensor(DType::f32, stored.shape);
-    if (tensor.bytes().empty()) continue;
-    const std::string bytes = folder->read_part(stored.place);
-    std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes().begin());
-  }
-  return {std::move(tensors), std::move(metadata)};
+CheckedFile read_contents(const fs::path& file) try {
+  return CheckedFile::read(file);
 } catch (const Error& error) {
-  // What follows the semicolon is advice about a model's files.
-  const std::string_view message = error.what();
-  refuse_damaged(file, message.substr(0, message.rfind("; ")));
+  refuse_damaged(file, error.what());
 }
 
 void check_same_run(const fs::path& file, Metadata& saved, const RunIdentity& run) {
@@ -103,27 +73,24 @@ void check_same_run(const fs::path& file, Metadata& saved, const RunIdentity& ru
 }  // namespace
 
 void write_state(const fs::path& file, const TrainingState& state, const RunIdentity& run) {
-  const Tensors tensors = tensors_of(state);
   Metadata metadata{{"version", format_version},
                     {"step", std::to_string(state.step)},
                     {"total_steps", std::to_string(run.total_steps)},
                     {"model", run.model_digest},
                     {"data", run.data_digest},
                     {"settings", nlohmann::json(run.recipe).dump()}};
-  metadata["checksum"] = checksum(tensors, metadata);
-  write_file(file, encode_safetensors(tensors, metadata));
+  CheckedFile{tensors_of(state), std::move(metadata)}.write(file);
 }
 
 TrainingState read_state(const fs::path& file, const Adapter& layout, const RunIdentity& run) {
-  auto [tensors, metadata] = read_contents(file);
+  CheckedFile contents = read_contents(file);
+  auto& [tensors, metadata] = contents;
   if (!metadata.contains("version")) refuse_damaged(file, "it has no format version");
   if (metadata["version"] != format_version) {
     refuse("{} has format version {}, and this release reads {}; resume with a later Floret",
            file.string(), printable(metadata["version"], 20), format_version);
   }
-  if (metadata["checksum"] != checksum(tensors, metadata)) {
-    refuse_damaged(file, "its checksum is wrong");
-  }
+  if (!contents.is_whole()) refuse_damaged(file, "its checksum is wrong");
   check_same_run(file, metadata, run);
 
   TrainingState state{.adapter = layout.zeros(), .step = parse_integer(metadata["step"])};

@@ -1,0 +1,68 @@
+#include "runtime/checkpoint/checked_file.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/error.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/base/hasher.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/checkpoint/folder_repository.hpp"
+#include "runtime/checkpoint/safetensors.hpp"
+#include "runtime/checkpoint/safetensors_writer.hpp"
+
+namespace floret {
+namespace {
+
+std::string checksum_of(const CheckedFile& file) {
+  Hasher hasher;
+  for (const auto& [key, value] : file.metadata) {
+    if (key != "checksum") hasher.add(fmt::format("{}={}", key, value));
+  }
+  for (const auto& [name, tensor] : file.tensors) {
+    hasher.add(name);
+    hasher.add({reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()});
+  }
+  return hasher.finish();
+}
+
+DType dtype_of(const std::string& name, const StoredTensor& stored) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::i64, DType::boolean}) {
+    if (stored.type == safetensors_name(dtype) &&
+        byte_count(dtype, stored.shape) == stored.place.range.size()) {
+      return dtype;
+    }
+  }
+  refuse("tensor '{}' has a wrong type or size", printable(name, 100));
+}
+
+}  // namespace
+
+CheckedFile CheckedFile::read(const std::filesystem::path& file) try {
+  const auto folder = open_folder(file.parent_path());
+  const std::string name = file.filename();
+  CheckedFile contents;
+  for (const auto& [key, stored] :
+       read_safetensors_header(*folder, name, folder->size(name).value_or(0), &contents.metadata)) {
+    const Tensor& tensor = contents.tensors[key] = Tensor(dtype_of(key, stored), stored.shape);
+    if (tensor.bytes().empty()) continue;
+    const std::string bytes = folder->read_part(stored.place);
+    std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes().begin());
+  }
+  return contents;
+} catch (const Error& error) {
+  // What follows the semicolon is advice about a model's files.
+  const std::string_view message = error.what();
+  refuse("{}", message.substr(0, message.rfind("; ")));
+}
+
+bool CheckedFile::is_whole() const {
+  return metadata.contains("checksum") && metadata.at("checksum") == checksum_of(*this);
+}
+
+void CheckedFile::write(const std::filesystem::path& file) const {
+  std::map<std::string, std::string> checked = metadata;
+  checked["checksum"] = checksum_of(*this);
+  write_file(file, encode_safetensors(tensors, checked));
+}
+
+}  // namespace floret
