@@ -1,6 +1,7 @@
 #include "runtime/discovery/dht.hpp"
 
 #include <atomic>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -20,11 +21,30 @@ using std::chrono::ceil;
 constexpr std::size_t max_greeted = 4096;
 constexpr Duration greeting_lasts = 10s;
 constexpr int max_searches_under_way = 32;
+constexpr std::size_t max_waiting_puts = 65'536;
+constexpr std::size_t puts_at_once = 16;
+// A put that takes longer is probably waiting for the dead, and no longer holds the others up.
+constexpr Duration put_holds_up = 100ms;
+
+struct Put {
+  std::string key;
+  std::string value;
+  Duration lifetime;
+  std::function<void()> done;
+};
 
 // OpenDHT ties a lifetime to a value's type, so there is one type for each number of seconds.
 dht::ValueType::Id type_lasting(std::chrono::seconds lifetime) {
   constexpr int first_type = 1000;
   return first_type + std::clamp(lifetime, 1s, Dht::max_lifetime).count();
+}
+
+void start(dht::Dht& table, Put put) {
+  // Each put is a new value: an edit in place could be read stale.
+  auto entry = std::make_shared<dht::Value>(type_lasting(ceil<std::chrono::seconds>(put.lifetime)),
+                                            dht::Blob(put.value.begin(), put.value.end()));
+  table.put(dht::InfoHash::get(put.key), entry,
+            dht::DoneCallbackSimple([done = std::move(put.done)](bool) { done(); }));
 }
 
 dht::Config configure(const PeerId& self, bool is_client) {
@@ -63,6 +83,7 @@ public:
 
   std::atomic<Time> heard = Time::min();
   int searches_under_way = 0;
+  std::deque<Put> waiting_puts;
 
 private:
   void run(const std::stop_token& stop) {
@@ -86,10 +107,30 @@ private:
                       now);
       if (!from_client) greet_back(sender, now);
     }
-    return table_.periodic(nullptr, 0, dht::SockAddr(), Clock::now());
+    start_waiting_puts(Clock::now());
+    const Time next = table_.periodic(nullptr, 0, dht::SockAddr(), Clock::now());
+    if (waiting_puts.empty()) return next;
+    if (puts_under_way_.size() < puts_at_once) return Clock::now();
+    return std::min(next, puts_under_way_.begin()->second + put_holds_up);
   } catch (const std::exception& error) {
     log::warn("discovery: {}", error.what());
     return Clock::now() + 100ms;
+  }
+
+  void start_waiting_puts(Time now) {
+    std::erase_if(puts_under_way_,
+                  [&](const auto& entry) { return now - entry.second >= put_holds_up; });
+    for (auto room = puts_at_once - puts_under_way_.size(); room > 0 && !waiting_puts.empty();
+         --room) {
+      Put put = std::move(waiting_puts.front());
+      waiting_puts.pop_front();
+      puts_under_way_[++puts_started_] = now;
+      put.done = [this, number = puts_started_, done = std::move(put.done)] {
+        puts_under_way_.erase(number);
+        done();
+      };
+      start(table_, std::move(put));
+    }
   }
 
   // A member is passed on to others only once it has replied to something.
@@ -104,6 +145,8 @@ private:
 
   SealedSocket& socket_;
   std::mutex mutex_;
+  std::uint64_t puts_started_ = 0;
+  std::map<std::uint64_t, Time> puts_under_way_;  // The table's last callbacks still use it.
   dht::Dht table_;
   std::map<dht::SockAddr, Time> greeted_;
   Wakeup wakeup_;
@@ -128,20 +171,34 @@ bool Dht::heard_since(Time time) const { return loop_->heard.load() >= time; }
 
 void Dht::put(const std::string& key, const std::string& value, Duration lifetime,
               std::function<void()> done) {
-  // Each put is a new value: an edit in place could be read stale.
-  auto entry = std::make_shared<dht::Value>(type_lasting(ceil<std::chrono::seconds>(lifetime)),
-                                            dht::Blob(value.begin(), value.end()));
-  loop_->with_table([&](dht::Dht& table) {
-    table.put(dht::InfoHash::get(key), entry,
-              dht::DoneCallbackSimple([done = std::move(done)](bool) { done(); }));
+  loop_->with_table(
+      [&](dht::Dht& table) { start(table, {key, value, lifetime, std::move(done)}); });
+}
+
+void Dht::put_in_turn(std::string key, std::string value, Duration lifetime,
+                      std::function<void()> done) {
+  loop_->with_table([&](dht::Dht&) {
+    if (loop_->waiting_puts.size() >= max_waiting_puts) {
+      done();
+    } else {
+      loop_->waiting_puts.push_back({std::move(key), std::move(value), lifetime, std::move(done)});
+    }
   });
 }
 
 void Dht::get(const std::string& key, std::function<void(std::string_view)> found,
               std::function<void()> done) {
-  const dht::GetCallbackSimple on_value = [found = std::move(found)](const auto& value) {
-    found({reinterpret_cast<const char*>(value->data.data()), value->data.size()});
-    return true;
+  const auto never_enough = [found = std::move(found)](std::string_view value) {
+    found(value);
+    return false;
+  };
+  get_until(key, never_enough, std::move(done));
+}
+
+void Dht::get_until(const std::string& key, std::function<bool(std::string_view)> is_enough,
+                    std::function<void()> done) {
+  const dht::GetCallbackSimple on_value = [is_enough = std::move(is_enough)](const auto& value) {
+    return !is_enough({reinterpret_cast<const char*>(value->data.data()), value->data.size()});
   };
   int& under_way = loop_->searches_under_way;
   const dht::DoneCallbackSimple on_done = [&under_way, done = std::move(done)](bool) {

@@ -30,9 +30,15 @@ public:
   /// Those who store the value count its lifetime, in whole seconds, on their own clocks.
   void put(const std::string& key, const std::string& value, Duration lifetime,
            std::function<void()> done);
+  /// For values that come by the thousand: a few are put at a time, and `put` overtakes the rest.
+  void put_in_turn(std::string key, std::string value, Duration lifetime,
+                   std::function<void()> done);
   /// Values come as they are found. `done` may wait for seconds on members that have died.
   void get(const std::string& key, std::function<void(std::string_view)> found,
            std::function<void()> done);
+  /// The same, but it is done as soon as `is_enough` says so.
+  void get_until(const std::string& key, std::function<bool(std::string_view)> is_enough,
+                 std::function<void()> done);
 
 private:
   class Loop;

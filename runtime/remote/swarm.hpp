@@ -55,6 +55,7 @@ public:
   /// Secret, and the same for every session of one identity.
   const Key& salt() const { return salt_; }
   Rpc& rpc() { return rpc_; }
+  Dht& dht() { return dht_; }
 
 private:
   void await_contact();

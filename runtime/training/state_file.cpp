@@ -14,13 +14,13 @@ namespace floret {
 namespace {
 
 namespace fs = std::filesystem;
-using Tensors = std::map<std::string, Tensor>;
+using NamedTensors = std::map<std::string, Tensor>;
 using Metadata = std::map<std::string, std::string>;
 
 constexpr const char* format_version = "1";
 
-Tensors tensors_of(const TrainingState& state) {
-  Tensors tensors;
+NamedTensors tensors_of(const TrainingState& state) {
+  NamedTensors tensors;
   const auto add = [&](std::string_view kind, const Adapter& adapter) {
     int index = 0;
     for (const Tensor& part : adapter.values()) tensors[fmt::format("{}.{}", kind, index++)] = part;

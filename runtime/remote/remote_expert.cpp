@@ -1,0 +1,61 @@
+#include "runtime/remote/remote_expert.hpp"
+
+#include <thread>
+
+namespace floret {
+namespace {
+
+constexpr Duration retry_pause = std::chrono::milliseconds(100);
+
+Tensors finish(ExpertCalls& calls) {
+  auto outcome = calls.next();
+  if (!outcome) fail(Fault::internal, "no call to an expert is under way");
+  if (outcome->error) throw Error(*outcome->error);
+  return std::move(outcome->tensors);
+}
+
+}  // namespace
+
+RemoteExpert::RemoteExpert(std::shared_ptr<ExpertDirectory> directory, ExpertUid uid)
+    : directory_(std::move(directory)),
+      uid_(std::move(uid)),
+      schema_(await_host(Clock::now() + directory_->swarm().options().timeout).schema) {}
+
+ExpertHost RemoteExpert::await_host(Time deadline) const {
+  for (;;) {
+    if (auto host = std::move(directory_->find({&uid_, 1}).front())) return std::move(*host);
+    if (Clock::now() >= deadline) {
+      fail(Fault::gone, "no node serves the expert {}; `floret status` lists those that are served",
+           to_string(uid_));
+    }
+    directory_->swarm().refresh(2 * retry_pause);
+    std::this_thread::sleep_for(retry_pause);
+  }
+}
+
+RemoteExpert::Pass RemoteExpert::forward(Tensors inputs) const {
+  const Duration timeout = directory_->swarm().options().timeout;
+  for (std::optional<Time> deadline;;) {
+    ExpertHost host = await_host(deadline.value_or(Clock::now() + timeout));
+    ExpertCalls calls(directory_->swarm());
+    calls.forward(host, inputs);
+    try {
+      Tensors outputs = finish(calls);
+      return {std::move(host), std::move(inputs), std::move(outputs)};
+    } catch (const Error& error) {
+      // Time that the node spent computing was not waiting.
+      if (!deadline) deadline = Clock::now() + timeout;
+      const bool may_pass = error.fault() == Fault::busy || error.fault() == Fault::gone;
+      if (!may_pass || Clock::now() >= *deadline) throw;
+    }
+    std::this_thread::sleep_for(retry_pause);
+  }
+}
+
+Tensors RemoteExpert::backward(const Pass& pass, const Tensors& output_gradients) const {
+  ExpertCalls calls(directory_->swarm());
+  calls.backward(pass.host, pass.inputs, output_gradients);
+  return finish(calls);
+}
+
+}  // namespace floret
