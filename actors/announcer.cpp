@@ -1,5 +1,6 @@
 #include "actors/node_context.hpp"
 #include "runtime/discovery/directory.hpp"
+#include "runtime/discovery/expert_listings.hpp"
 
 namespace floret {
 namespace {
@@ -14,7 +15,7 @@ public:
 
   Handle::behavior_type behavior() {
     return {
-        [this](msg::announce, const Box<std::function<void()>>& stored) { publish(*stored); },
+        [this](msg::announce, const Box<std::function<void()>>& stored) { announce(*stored); },
         [this](msg::tick) { tick(); },
     };
   }
@@ -22,7 +23,31 @@ public:
 private:
   void tick() {
     publish([] {});
+    if (ExpertAnnouncements* listings = expert_listings())
+      listings->publish_due(context_->network->dht);
     tell_later(context_->config.update_period, Handle(self_), msg::tick_v);
+  }
+
+  void announce(const std::function<void()>& stored) {
+    ExpertAnnouncements* const listings = expert_listings();
+    const auto left = std::make_shared<std::atomic<int>>(listings ? 2 : 1);
+    const auto count_down = [left, stored] {
+      if (--*left == 0) stored();
+    };
+    publish(count_down);
+    if (listings) listings->publish_all(context_->network->dht, count_down);
+  }
+
+  /// Null unless the node serves experts now.
+  ExpertAnnouncements* expert_listings() {
+    const NodeRecord record = context_->status.record();
+    if (record.experts == 0 || record.state != NodeState::online) return nullptr;
+    if (!listings_) {
+      listings_ = std::make_unique<ExpertAnnouncements>(
+          record.endpoint.id, context_->status.experts(), context_->config.update_period,
+          context_->config.record_lifetime());
+    }
+    return listings_.get();
   }
 
   void publish(std::function<void()> stored) {
@@ -34,6 +59,7 @@ private:
 
   Handle::pointer self_;
   Context context_;
+  std::unique_ptr<ExpertAnnouncements> listings_;
 };
 
 }  // namespace

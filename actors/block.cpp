@@ -1,5 +1,4 @@
-#include "actors/node_context.hpp"
-#include "actors/supervisor.hpp"
+#include "actors/module_pools.hpp"
 
 namespace floret {
 namespace {
@@ -10,7 +9,6 @@ public:
 
   BlockShell(Handle::pointer self, Context context, int index)
       : self_(self), context_(std::move(context)), index_(index), pools_(self) {
-    on_down(self, [this](const caf::down_msg& down) { pools_.handle(down); });
     ask(
         self, context_->find(&Roster::loader),
         [this](const Box<const LoadedBlock>& loaded) { serve(loaded); },
@@ -21,28 +19,20 @@ public:
 
   ~BlockShell() {
     std::erase_if(context_->roster->blocks,
-                  [&](const auto& entry) { return entry.second.loaded == hosted_.loaded; });
+                  [&](const auto& entry) { return entry.second.loaded == loaded_; });
   }
 
   Handle::behavior_type behavior() {
-    return {[this](msg::children) { return box(pools_.children()); }};
+    return {[this](msg::children) { return pools_.children(); }};
   }
 
 private:
   void serve(Box<const LoadedBlock> loaded) {
-    hosted_.loaded = std::move(loaded);
-    start_pool("forward", hosted_.forward);
-    start_pool("backward", hosted_.backward);
-    tell(context_->find(&Roster::node), msg::loaded_v, index_);
-  }
-
-  void start_pool(const std::string& pass, PoolActor& pool) {
-    const std::string name = fmt::format("{} {}", pass, index_);
-    pools_.start(name, [this, name, &pool] {
-      pool = spawn_pool(self_->system(), context_, Work::training, name);
-      context_->roster->blocks[index_] = hosted_;
-      return pool;
+    loaded_ = std::move(loaded);
+    pools_.start(context_, std::to_string(index_), [this](const Pools& pools) {
+      context_->roster->blocks[index_] = {loaded_, pools};
     });
+    tell(context_->find(&Roster::node), msg::loaded_v, index_);
   }
 
   // A bad checkpoint is the node's to report. A loader that crashed is worth another try.
@@ -57,8 +47,8 @@ private:
   Handle::pointer self_;
   Context context_;
   int index_;
-  HostedBlock hosted_;
-  Supervisor pools_;
+  Box<const LoadedBlock> loaded_;
+  ModulePools pools_;
 };
 
 }  // namespace

@@ -23,6 +23,7 @@ CAF_ADD_ATOM(floret, floret::msg, announce, "announce")
 CAF_ADD_ATOM(floret, floret::msg, children, "children")
 CAF_ADD_ATOM(floret, floret::msg, choose, "choose")
 CAF_ADD_ATOM(floret, floret::msg, close, "close")
+CAF_ADD_ATOM(floret, floret::msg, experts, "experts")
 CAF_ADD_ATOM(floret, floret::msg, failed, "failed")
 CAF_ADD_ATOM(floret, floret::msg, finished, "finished")
 CAF_ADD_ATOM(floret, floret::msg, join, "join")
@@ -36,6 +37,7 @@ CAF_ADD_ATOM(floret, floret::msg, ready, "ready")
 CAF_ADD_ATOM(floret, floret::msg, report, "report")
 CAF_ADD_ATOM(floret, floret::msg, restage, "restage")
 CAF_ADD_ATOM(floret, floret::msg, run, "run")
+CAF_ADD_ATOM(floret, floret::msg, save, "save")
 CAF_ADD_ATOM(floret, floret::msg, stop, "stop")
 CAF_ADD_ATOM(floret, floret::msg, tick, "tick")
 CAF_ADD_ATOM(floret, floret::msg, watch, "watch")
@@ -50,6 +52,7 @@ struct LoadedBlock {
   std::map<std::string, HeldPart> adapters;  ///< Its part of each preloaded one, by digest.
 };
 
+using Uids = std::set<ExpertUid>;
 using Children = std::multimap<std::string, caf::actor>;
 
 /// One peer's requests and inference sessions.
@@ -90,21 +93,34 @@ using DeviceActor = caf::typed_actor<
 /// One hosted block's weights, and its forward and backward pools.
 using BlockActor = caf::typed_actor<Asked<Box<Children>, msg::children>>;
 
-/// The node's signed, expiring record in the DHT.
+/// One hosted expert's forward and backward pools, and its checkpoints.
+using ExpertActor = caf::typed_actor<
+    // Its pools.
+    Asked<Box<Children>, msg::children>,
+    // Has the loader save it, every checkpoint_period.
+    Told<msg::tick>>;
+
+/// The node's signed, expiring record in the DHT, and the listings of its experts.
 using AnnouncerActor = caf::typed_actor<
     // Publishes it now, and calls back once others have stored it.
     Told<msg::announce, Box<std::function<void()>>>,
     // Publishes it every update_period.
     Told<msg::tick>>;
 
-/// Reading a checkpoint, which can take minutes. It has a thread of its own.
+/// Reading and writing checkpoints, which can take minutes. It has a thread of its own.
 using LoaderActor = caf::typed_actor<
     // Opens the model, plans its memory, and describes it in the node's status.
     Asked<Box<ModelCard>, msg::open, std::string>,
     // Downloads and packs one block, with its parts of the preloaded adapters.
     Asked<Box<const LoadedBlock>, msg::load, int>,
     // Blocks a second, measured on those that are loaded.
-    Asked<float, msg::measure, Box<BlockRange>>>;
+    Asked<float, msg::measure, Box<BlockRange>>,
+    // Readies the experts' module and checkpoint_dir, and says which are saved there.
+    Asked<Box<Uids>, msg::open, msg::experts>,
+    // Makes or restores these.
+    Asked<Box<Uids>, msg::load, Box<Uids>>,
+    // Saves one, if it has learnt.
+    Asked<bool, msg::save, Box<ExpertUid>>>;
 
 /// A Lookout, whose calls wait on the network. It has a thread of its own.
 using LookoutActor = caf::typed_actor<
@@ -112,6 +128,8 @@ using LookoutActor = caf::typed_actor<
     Asked<std::string, msg::join>,
     // The first range.
     Asked<Box<BlockRange>, msg::choose>,
+    // The uids to host, given those that are saved.
+    Asked<Box<Uids>, msg::choose, Box<Uids>>,
     // Stays in touch, and perhaps claims a better range if that is allowed.
     Asked<Box<Lookout::Report>, msg::look, bool>>;
 
@@ -127,6 +145,8 @@ using NodeActor = caf::typed_actor<
     Told<Box<Pending>>,
     // From a block.
     Told<msg::loaded, int>, Told<msg::failed, int, Box<Error>>,
+    // From an expert whose pools have started.
+    Told<msg::loaded, msg::experts>,
     // From the announcer: others have stored the announcement with this number.
     Told<msg::published, std::uint64_t>,
     // Its own clock.

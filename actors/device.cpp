@@ -1,4 +1,5 @@
 #include "actors/node_context.hpp"
+#include "kernels/experts/expert_batch.hpp"
 #include "runtime/base/priority.hpp"
 
 namespace floret {
@@ -9,70 +10,74 @@ public:
   using Handle = DeviceActor;
 
   DeviceShell(Handle::pointer self, Context context, Work work)
-      : self_(self),
-        context_(std::move(context)),
-        work_(work),
-        device_(make_device(*context_, work)) {
-    publish_cache();
+      : self_(self), context_(std::move(context)), work_(work) {
+    const auto model = context_->find(&Roster::model);
+    if (!model) return;  // Experts alone have no inference to give way to.
+    // First, since the engine's threads take after this one.
+    if (work == Work::training) work_in_background();
+    const NodeInfo info = context_->status.info(Clock::now());
+    blocks_.emplace(*model, work == Work::training ? 0 : info.cache_size / info.page_bytes,
+                    context_->config.prefix_cache,
+                    std::bind_front(&NodeContext::weights, context_.get()));
+    with_blocks([](Device&) {});
   }
 
   Handle::behavior_type behavior() {
     return {
         [this](msg::run) { run(); },
         [this](msg::open, const Box<CacheRequest>& request) {
-          device_.open(std::move(*request), Clock::now());
-          publish_cache();
+          with_blocks([&](Device& device) { device.open(std::move(*request), Clock::now()); });
         },
         [this](msg::close, CacheId id) {
-          device_.close(id, Clock::now());
-          publish_cache();
+          with_blocks([&](Device& device) { device.close(id, Clock::now()); });
         },
-        [this](msg::tick) {
-          device_.tick(Clock::now());
-          publish_cache();
-        },
+        [this](msg::tick) { with_blocks([](Device& device) { device.tick(Clock::now()); }); },
     };
   }
 
 private:
-  static Device make_device(NodeContext& context, Work work) {
-    // First, since the engine's threads take after this one.
-    if (work == Work::training) work_in_background();
-    const NodeInfo info = context.status.info(Clock::now());
-    return {*context.find(&Roster::model),
-            work == Work::training ? 0 : info.cache_size / info.page_bytes,
-            context.config.prefix_cache, std::bind_front(&NodeContext::weights, &context)};
-  }
-
   void run() {
     const Time now = Clock::now();
-    auto [batch, again] = context_->staging(work_).take(now);
+    Staging& staging = context_->staging(work_);
+    Staging::Turn turn = staging.take(now);
     // Every arrival asks, and one alarm that is soon enough does for all.
-    if (again && (alarm_ <= now || alarm_ > *again)) {
-      alarm_ = *again;
+    if (turn.again && (alarm_ <= now || alarm_ > *turn.again)) {
+      alarm_ = *turn.again;
       tell_later(alarm_ - now, Handle(self_), msg::run_v);
     }
-    if (!batch) return;
-    const Device::Computed computed = device_.run(std::move(*batch));
-    context_->staging(work_).finish(computed.tokens, computed.at);
-    publish_cache();
+    if (!turn.batch) return;
+    Batch& batch = *turn.batch;
+    if (batch.front().expert) {
+      const auto find = [this](const ExpertUid& uid) { return context_->expert(uid).module; };
+      run_expert_batch(std::move(batch), find, context_->config.compute.threads);
+    } else {
+      with_blocks([&](Device& device) {
+        const Device::Computed computed = device.run(std::move(batch));
+        staging.finish(computed.tokens, computed.at);
+      });
+    }
     // Through the mailbox, so that opening, closing and shutting down get their turn.
     tell(Handle(self_), msg::run_v);
   }
 
-  void publish_cache() {
+  /// And then publishes the state of the KV cache.
+  template <class Action>
+  void with_blocks(Action action) {
+    if (!blocks_) return;
+    Device& device = *blocks_;
+    action(device);
     if (work_ == Work::training) return;
     context_->status.update([&](NodeInfo& info) {
-      info.cache_free = device_.free_bytes();
-      info.cache_used = device_.used_bytes();
-      info.reused_tokens = device_.reused_tokens();
+      info.cache_free = device.free_bytes();
+      info.cache_used = device.used_bytes();
+      info.reused_tokens = device.reused_tokens();
     });
   }
 
   Handle::pointer self_;
   Context context_;
   Work work_;
-  Device device_;
+  std::optional<Device> blocks_;
   Time alarm_;
 };
 

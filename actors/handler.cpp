@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "actors/node_context.hpp"
+#include "kernels/experts/expert.hpp"
 #include "runtime/serving/peer_service.hpp"
 
 namespace floret {
@@ -52,6 +53,14 @@ private:
   bool is_leaving(BlockRange blocks) const override { return context_->status.is_leaving(blocks); }
   Lease use(BlockRange blocks) override { return context_->status.use(blocks); }
   Ticket new_ticket() override { return ++context_->last_ticket; }
+
+  ExpertList experts() const override {
+    ExpertList list;
+    for (const ExpertUid& uid : context_->status.experts()) list.updates[uid] = 0;
+    const auto roster = context_->roster.lock();
+    for (const auto& [uid, hosted] : roster->experts) list.updates[uid] = hosted.module->updates();
+    return list;
+  }
 
   void submit(Ticket ticket, Task task) override {
     const bool urgent = task.is_decode();
@@ -116,8 +125,8 @@ private:
 
   PoolActor pool_for(const Task& task) const {
     if (task.pass == Pass::step) return context_->find(&Roster::inference);
-    const HostedBlock block = context_->block(task.blocks.begin);
-    return task.pass == Pass::forward ? block.forward : block.backward;
+    if (task.expert) return context_->expert(*task.expert).pools.of(task.pass);
+    return context_->block(task.blocks.begin).pools.of(task.pass);
   }
 
   Completion completion(Ticket ticket, bool urgent) const {

@@ -35,6 +35,16 @@ void Hosting::advance() {
   if (is_stopping()) return;
   switch (phase_) {
     case Phase::joining: consult(&Roster::lookout, &Hosting::joined, msg::join_v); return;
+    case Phase::opening_experts:
+      consult(&Roster::loader, &Hosting::opened_experts, msg::open_v, msg::experts_v);
+      return;
+    case Phase::naming_experts:
+      consult(&Roster::lookout, &Hosting::named_experts, msg::choose_v, experts_);
+      return;
+    case Phase::loading_experts:
+      consult(&Roster::loader, &Hosting::loaded_experts, msg::load_v, experts_);
+      return;
+    case Phase::starting_experts: return;
     case Phase::opening: consult(&Roster::loader, &Hosting::opened, msg::open_v, model_); return;
     case Phase::choosing: consult(&Roster::lookout, &Hosting::chosen, msg::choose_v); return;
     case Phase::measuring:
@@ -51,6 +61,40 @@ void Hosting::advance() {
 
 void Hosting::joined(const std::string& model) {
   model_ = model;
+  phase_ = Phase::opening_experts;
+  if (context_->config.experts.size() == 0) turn_to_model();
+}
+
+void Hosting::opened_experts(const Box<Uids>& saved) {
+  experts_ = saved;
+  phase_ = Phase::naming_experts;
+}
+
+void Hosting::named_experts(const Box<Uids>& uids) {
+  log::info("loading {} experts, from {} to {}", uids->size(), to_string(*uids->begin()),
+            to_string(*uids->rbegin()));
+  experts_ = uids;
+  phase_ = Phase::loading_experts;
+}
+
+void Hosting::loaded_experts(const Box<Uids>& uids) {
+  for (const ExpertUid& uid : *uids) {
+    children_.start("expert " + to_string(uid),
+                    [this, uid] { return spawn_expert(self_->system(), context_, uid); });
+  }
+  phase_ = Phase::starting_experts;
+}
+
+void Hosting::note_expert_started() {
+  if (phase_ != Phase::starting_experts || ++experts_started_ < experts_->size() || is_stopping())
+    return;
+  // With a model, the device must wait until that is open.
+  if (model_.empty()) start_device("training device", &Roster::training_device, Work::training);
+  turn_to_model();
+  advance();
+}
+
+void Hosting::turn_to_model() {
   phase_ = Phase::opening;
   if (model_.empty()) serve();
 }

@@ -7,8 +7,9 @@
 
 namespace floret {
 
-/// The part of the node actor that gets it from its start to serving some blocks, and from there to
-/// others. Each phase asks one actor one thing, and asks again if that actor crashes.
+/// The part of the node actor that gets it from its start to serving its experts and some blocks,
+/// and from there to other blocks. Each phase asks one actor one thing, and asks again if that
+/// actor crashes.
 class Hosting {
 public:
   struct Events {
@@ -21,15 +22,32 @@ public:
   /// Does whatever is due. Nothing is, once the node is stopping.
   void advance();
   void note_loaded(int block);
+  void note_expert_started();
   void note_failed(int block, const Error& error);
 
 private:
-  enum class Phase { joining, opening, choosing, loading, measuring, serving, vacating };
+  enum class Phase {
+    joining,
+    opening_experts,
+    naming_experts,
+    loading_experts,
+    starting_experts,
+    opening,
+    choosing,
+    loading,
+    measuring,
+    serving,
+    vacating
+  };
 
   template <class Handle, class Answer, class... Arguments>
   void consult(Handle Roster::* job, void (Hosting::*then)(const Answer&),
                const Arguments&... arguments);
   void joined(const std::string& model);
+  void opened_experts(const Box<Uids>& saved);
+  void named_experts(const Box<Uids>& uids);
+  void loaded_experts(const Box<Uids>& uids);
+  void turn_to_model();
   void opened(const Box<ModelCard>& model);
   void start_device(std::string name, DeviceActor Roster::* job, Work work);
   void chosen(const Box<BlockRange>& blocks);
@@ -48,6 +66,8 @@ private:
   Phase phase_ = Phase::joining;
   bool consulting_ = false;
   std::string model_;
+  Box<Uids> experts_;
+  std::size_t experts_started_ = 0;
   std::string digest_;
   BlockRange hosted_;    // Those that have an actor.
   BlockRange previous_;  // Where to return to if a move fails.

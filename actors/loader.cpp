@@ -1,4 +1,5 @@
 #include "actors/node_context.hpp"
+#include "kernels/experts/expert_keeper.hpp"
 #include "runtime/model/model_card.hpp"
 #include "runtime/placement/memory.hpp"
 #include "runtime/placement/speed_cache.hpp"
@@ -7,8 +8,9 @@
 namespace floret {
 namespace {
 
-Footprint footprint_of(const Model& model, const std::shared_ptr<const Checkpoint>& checkpoint) {
-  Footprint footprint{model.shape(), model.block_bytes(), model.page_bytes()};
+Footprint footprint_of(const Model& model, const std::shared_ptr<const Checkpoint>& checkpoint,
+                       std::uint64_t expert_bytes) {
+  Footprint footprint{model.shape(), model.block_bytes(), model.page_bytes(), {}, expert_bytes};
   for (const WeightType type : {WeightType::int8, WeightType::int4}) {
     const std::size_t bytes = Model(checkpoint, {type}).block_bytes();
     if (bytes < model.block_bytes()) footprint.smaller_blocks.emplace_back(type, bytes);
@@ -29,11 +31,50 @@ public:
         [this](msg::measure, const Box<BlockRange>& blocks) {
           return answer([&] { return measure(*blocks); });
         },
+        [this](msg::open, msg::experts) { return answer([&] { return open_experts(); }); },
+        [this](msg::load, const Box<Uids>& uids) {
+          return answer([&] { return load_experts(uids); });
+        },
+        [this](msg::save, const Box<ExpertUid>& uid) {
+          return answer([&] {
+            keeper()->save(*uid);
+            return true;
+          });
+        },
     };
   }
 
 private:
   std::shared_ptr<const Model> model() const { return context_->find(&Roster::model); }
+  std::shared_ptr<ExpertKeeper> keeper() const { return context_->find(&Roster::keeper); }
+
+  std::uint64_t expert_bytes() const {
+    return keeper() ? keeper()->factory().bytes_each() * context_->config.experts.size() : 0;
+  }
+
+  Box<Uids> open_experts() {
+    const NodeConfig& config = context_->config;
+    if (!keeper()) {
+      const auto opened = std::make_shared<ExpertKeeper>(config.experts, config.compute.threads);
+      context_->roster->keeper = opened;
+    }
+    check_expert_memory(config, expert_bytes(), free_memory());
+    ExpertSchema schema = keeper()->factory().schema();
+    for (auto* tensors : {&schema.inputs, &schema.outputs}) {
+      for (TensorHeader& tensor : *tensors) tensor = with_encoding(tensor, config.compression);
+    }
+    context_->status.update([&](NodeInfo& info) { info.expert_schema = schema; });
+    return box(keeper()->saved());
+  }
+
+  Box<Uids> load_experts(const Box<Uids>& uids) {
+    for (const ExpertUid& uid : *uids) {
+      if (context_->stopping.stop_requested()) break;
+      const std::shared_ptr<Expert> module = keeper()->load(uid);
+      context_->roster->experts[uid].module = module;
+    }
+    return uids;
+  }
 
   Box<const LoadedBlock> load(int index) const {
     LoadedBlock loaded{model()->load_block(index)};
@@ -66,7 +107,8 @@ private:
     const auto opened = std::make_shared<const Model>(checkpoint, config.compute);
     const ModelCard card = describe_model(*checkpoint, opened->shape());
     if (config.blocks) check_range(*config.blocks, card);
-    const MemoryPlan plan = plan_memory(config, footprint_of(*opened, checkpoint), free_memory());
+    const MemoryPlan plan =
+        plan_memory(config, footprint_of(*opened, checkpoint, expert_bytes()), free_memory());
     const Arithmetic arithmetic{.weights = std::string(name_of(opened->weight_type())),
                                 .cache = std::string(name_of(opened->cache_type())),
                                 .device = "cpu",

@@ -17,6 +17,9 @@ public:
     return {
         [this](msg::join) { return answer([&] { return lookout_.join(); }); },
         [this](msg::choose) { return answer([&] { return box(lookout_.choose_blocks()); }); },
+        [this](msg::choose, const Box<Uids>& saved) {
+          return answer([&] { return box(lookout_.choose_experts(*saved)); });
+        },
         [this](msg::look, bool may_move) {
           return answer([&] { return box(lookout_.look_around(may_move)); });
         },

@@ -1,6 +1,7 @@
 #include "actors/node.hpp"
 
 #include "actors/hosting.hpp"
+#include "kernels/experts/expert_keeper.hpp"
 
 namespace floret {
 namespace {
@@ -71,6 +72,7 @@ public:
         [this](msg::failed, int block, const Box<Error>& error) {
           hosting_.note_failed(block, *error);
         },
+        [this](msg::loaded, msg::experts) { hosting_.note_expert_started(); },
         [this](msg::published, std::uint64_t number) {
           if (number == announcements_) finish_announcing();
         },
@@ -198,7 +200,17 @@ private:
     } catch (const Error& error) {
       abandon(error);
     }
-    if (closing_ && children_.empty()) self_->quit(failure_);
+    if (!closing_ || !children_.empty()) return;
+    save_experts();
+    self_->quit(failure_);
+  }
+
+  // Last of all, when no device is left to train them further.
+  void save_experts() try {
+    if (const auto keeper = context_->find(&Roster::keeper)) keeper->save_all();
+  } catch (const Error& error) {
+    if (failure_) log::warn("{}", error.what());
+    if (!failure_) failure_ = to_caf(error);
   }
 
   Handle::pointer self_;

@@ -40,6 +40,13 @@ HostedBlock NodeContext::block(int index) {
   return found->second;
 }
 
+HostedExpert NodeContext::expert(const ExpertUid& uid) {
+  const auto now = roster.lock();
+  const auto found = now->experts.find(uid);
+  if (found == now->experts.end()) fail(Fault::gone, "this node does not host {}", to_string(uid));
+  return found->second;
+}
+
 Device::Weights NodeContext::weights(BlockRange blocks) {
   Device::Weights all;
   for (int index = blocks.begin; index < blocks.end; ++index)

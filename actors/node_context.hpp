@@ -11,10 +11,24 @@
 
 namespace floret {
 
-struct HostedBlock {
-  Box<const LoadedBlock> loaded;
+class Expert;
+class ExpertKeeper;
+
+struct Pools {
   PoolActor forward;
   PoolActor backward;
+
+  const PoolActor& of(Pass pass) const { return pass == Pass::forward ? forward : backward; }
+};
+
+struct HostedBlock {
+  Box<const LoadedBlock> loaded;
+  Pools pools;
+};
+
+struct HostedExpert {
+  std::shared_ptr<Expert> module;
+  Pools pools;
 };
 
 /// Who does each job at the moment. Actors look each other up here for every message, so one that
@@ -29,9 +43,11 @@ struct Roster {
   PoolActor inference;
   std::map<int, SenderActor> senders;
   std::map<int, HostedBlock> blocks;
+  std::map<ExpertUid, HostedExpert> experts;
   std::map<PeerId, HandlerActor> handlers;
   std::shared_ptr<const Model> model;
   std::map<std::string, AdapterFolder> adapters;  ///< Those to preload, by digest.
+  std::shared_ptr<ExpertKeeper> keeper;           ///< The loader's, for as long as there is one.
 };
 
 /// Each has its own device and staging.
@@ -52,6 +68,8 @@ struct NodeContext {
   Staging& staging(Work work) { return work == Work::inference ? steps : training; }
   /// Fault::gone for a block that is not loaded.
   HostedBlock block(int index);
+  /// Fault::gone for one that is not hosted here.
+  HostedExpert expert(const ExpertUid& uid);
   Device::Weights weights(BlockRange blocks);
   /// Publishes the status as it stands.
   void announce(std::function<void()> stored = [] {});
@@ -76,6 +94,7 @@ PoolActor spawn_pool(caf::actor_system& system, const Context& context, Work wor
                      const std::string& name);
 DeviceActor spawn_device(caf::actor_system& system, const Context& context, Work work);
 BlockActor spawn_block(caf::actor_system& system, const Context& context, int index);
+ExpertActor spawn_expert(caf::actor_system& system, const Context& context, const ExpertUid& uid);
 AnnouncerActor spawn_announcer(caf::actor_system& system, const Context& context);
 LoaderActor spawn_loader(caf::actor_system& system, const Context& context);
 LookoutActor spawn_lookout(caf::actor_system& system, const Context& context);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "apps/commands.hpp"
+#include "apps/expert_status.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 
@@ -30,8 +31,8 @@ struct ServedModel {
 };
 
 /// In order of their first blocks.
-std::vector<Peer> look_at(const SwarmFlags& flags) {
-  std::vector<Peer> peers = flags.connect()->survey();
+std::vector<Peer> look_at(Swarm& swarm) {
+  std::vector<Peer> peers = swarm.survey();
   std::ranges::sort(peers, {}, [](const Peer& peer) {
     return std::pair(peer.info.record.blocks.begin, peer.info.record.endpoint.address);
   });
@@ -97,18 +98,21 @@ void print_table(const ServedModel& model) {
 }  // namespace
 
 void run_status(const StatusFlags& flags) {
-  const std::vector<Peer> peers = look_at(flags.swarm);
+  const auto swarm = flags.swarm.connect();
+  const std::vector<Peer> peers = look_at(*swarm);
+  const std::vector<ExpertHost> hosts = list_experts(*swarm, peers);
   const std::vector<ServedModel> models = by_model(peers);
   if (flags.json) {
     Json list = Json::array();
     for (const ServedModel& model : models) list.push_back(to_json(model));
-    print_json({{"models", list}});
+    print_json({{"models", list}, {"experts", experts_as_json(hosts)}});
     return;
   }
   std::ranges::for_each(models, print_table);
+  print(experts_as_text(hosts));
   for (const Peer& peer : peers) {
     const NodeRecord& record = peer.info.record;
-    if (record.model) continue;
+    if (record.model || record.experts > 0) continue;
     print(fmt::format("{}: {}, no model\n", to_string(record.endpoint.address),
                       name_of(record.state)));
   }
@@ -116,7 +120,7 @@ void run_status(const StatusFlags& flags) {
 
 void run_invite(const SwarmFlags& flags) {
   Invitation invitation{.secret = flags.membership().key.secret()};
-  for (const Peer& peer : look_at(flags)) {
+  for (const Peer& peer : look_at(*flags.connect())) {
     const Address& address = peer.info.record.endpoint.address;
     if (!address.is_loopback() && invitation.addresses.size() < addresses_in_an_invitation) {
       invitation.addresses.push_back(address);

@@ -8,12 +8,6 @@
 namespace floret {
 namespace {
 
-Tensor joined(std::span<const Task> tasks, Tensor Task::* part) {
-  std::vector<Tensor> parts;
-  for (const Task& task : tasks) parts.push_back(task.*part);
-  return Tensor::concatenate(parts);
-}
-
 void shorten(Task& prompt, int tokens) {
   RaggedInput front = RaggedInput{prompt.rows, prompt.input}.take(tokens);
   prompt.rows = std::move(front.rows);

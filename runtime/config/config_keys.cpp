@@ -60,7 +60,8 @@ void check_device(Config&, Text device) {
 }
 
 constexpr auto keys = std::to_array<ConfigKey>({
-    {"model", "MODEL", "A Hugging Face id or a folder; without one the node is a bootstrap peer",
+    {"model", "MODEL",
+     "A Hugging Face id or a folder; with neither it nor experts, a bootstrap peer",
      [](Config& c, Text v) { c.model = v; }, model},
     {"blocks", "A:B", "Serve exactly these blocks, and never move",
      [](Config& c, Text v) { c.blocks = BlockRange::parse(v); }},
@@ -133,7 +134,14 @@ constexpr auto keys = std::to_array<ConfigKey>({
 
 }  // namespace
 
-std::span<const ConfigKey> config_keys() { return keys; }
+std::span<const ConfigKey> config_keys() {
+  static const std::vector<ConfigKey> all = [] {
+    std::vector<ConfigKey> joined(keys.begin(), keys.end());
+    for (const ConfigKey& key : expert_keys()) joined.emplace_back(key).section = "experts";
+    return joined;
+  }();
+  return all;
+}
 
 int available_cores() {
   cpu_set_t cores;

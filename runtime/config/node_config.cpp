@@ -14,6 +14,7 @@ void check_consistency(const NodeConfig& config) {
   if (config.model.empty() && (config.blocks || config.num_blocks)) {
     refuse("blocks and num_blocks need a model");
   }
+  config.experts.check();
   if (config.min_batch_size > config.max_batch_size) {
     refuse("min_batch_size ({}) exceeds max_batch_size ({})", config.min_batch_size,
            config.max_batch_size);
@@ -41,7 +42,7 @@ std::vector<Option> node_options(NodeConfig& config) {
   std::vector<Option> options;
   for (const ConfigKey& key : config_keys()) {
     const auto take = [&](const std::string& value) { key.apply(config, value); };
-    options.push_back({key.name, key.placeholder, key.meaning, take, key.kind});
+    options.push_back({key.name, key.placeholder, key.meaning, take, key.kind, key.section});
   }
   return options;
 }

@@ -9,6 +9,7 @@
 
 #include "runtime/base/units.hpp"
 #include "runtime/config/options.hpp"
+#include "runtime/experts/expert_config.hpp"
 #include "runtime/model/block_range.hpp"
 #include "runtime/model/compute_options.hpp"
 #include "runtime/net/address.hpp"
@@ -36,6 +37,7 @@ struct NodeConfig {
   std::map<std::string, std::string> adapters;  ///< Each name's folder or Hub id.
   std::uint64_t adapter_cache_size = 1U << 30U;
   std::uint64_t activation_cache_size = 512U << 20U;
+  ExpertConfig experts;
 
   std::optional<Address> listen;
   std::optional<Address> announce;
@@ -74,9 +76,12 @@ struct ConfigKey {
   std::string_view meaning;
   void (*apply)(NodeConfig&, const std::string&);
   Kind kind = Kind::value;
+  std::string_view section;
 };
 
 std::span<const ConfigKey> config_keys();
+/// Those of them that are about experts.
+std::span<const ConfigKey> expert_keys();
 
 /// Those keys, storing into `config`.
 std::vector<Option> node_options(NodeConfig& config);

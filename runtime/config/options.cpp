@@ -60,6 +60,29 @@ void apply_value(Options options, std::string_view name, const json& value,
   refuse("{}: {}", origin, error.what());
 }
 
+/// With every section's keys moved to the top.
+json flattened(Options options, const json& settings, std::string_view source) {
+  if (!settings.is_object()) refuse("{} must hold one JSON object", source);
+  json flat = settings;
+  for (const auto& [section, members] : settings.items()) {
+    if (section.empty() || std::ranges::count(options, section, &Option::section) == 0) continue;
+    flat.erase(section);
+    if (members.is_null()) continue;
+    if (!members.is_object()) refuse("{}: \"{}\" must be an object of settings", source, section);
+    for (const auto& [name, value] : members.items()) {
+      const auto option = std::ranges::find(options, name, &Option::name);
+      if (option != options.end() && option->section != section) {
+        refuse("{}: \"{}\" belongs outside \"{}\"", source, name, section);
+      }
+      if (!flat.emplace(name, value).second) {
+        refuse("{}: \"{}\" stands both inside and outside \"{}\"", source, printable(name, 80),
+               section);
+      }
+    }
+  }
+  return flat;
+}
+
 void anchor_paths(Options options, json& settings, const std::filesystem::path& folder) {
   for (const Option& option : options) {
     const bool is_model = option.kind == Option::Kind::model;
@@ -77,7 +100,8 @@ void anchor_paths(Options options, json& settings, const std::filesystem::path& 
 }
 
 json read_config_file(Options scratch, const std::filesystem::path& file) {
-  json settings = parse_typed_json(read_file(file, max_config_bytes), file.string());
+  json settings = flattened(
+      scratch, parse_typed_json(read_file(file, max_config_bytes), file.string()), file.string());
   apply_settings(scratch, settings, file.string());
   anchor_paths(scratch, settings, std::filesystem::absolute(file).parent_path());
   return settings;
@@ -111,8 +135,8 @@ json merge_settings(Options scratch, const std::optional<std::filesystem::path>&
 }
 
 void apply_settings(Options options, const json& settings, std::string_view source) {
-  if (!settings.is_object()) refuse("{} must hold one JSON object", source);
-  for (const auto& [name, value] : settings.items()) {
+  const json flat = flattened(options, settings, source);
+  for (const auto& [name, value] : flat.items()) {
     apply_value(options, name, value, fmt::format("{}: \"{}\"", source, printable(name, 80)));
   }
 }

@@ -28,6 +28,7 @@ struct Option {
   /// Parses a value and stores it.
   std::function<void(const std::string&)> take;
   Kind kind = Kind::value;
+  std::string_view section;  ///< An object of the file in which the key may also stand.
 };
 
 /// A value from the command line.

@@ -23,6 +23,8 @@ struct ExpertOptions {
   int num_warmup_steps = 0;
   std::optional<int> num_total_steps;  ///< Without it the rate does not decay.
   std::optional<double> clip_grad_norm;
+
+  bool operator==(const ExpertOptions&) const = default;
 };
 
 }  // namespace floret

@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t max_greetings = 8;
 constexpr std::size_t max_witnesses = 3;
+constexpr int most_draws = 40;
 // Long enough for a record to spread, so that nodes that decide together see each other.
 constexpr Duration time_to_be_seen = 750ms;
 constexpr Duration reply_timeout = 5s;
@@ -73,6 +74,53 @@ BlockRange Lookout::choose_blocks() {
   announce_();
   pause(time_to_be_seen);
   return choose_range(read_others(), self, network_.state.last_blocks(self.model->digest));
+}
+
+// The node claims uids, and only then asks what the others have. Of two that drew the same one, at
+// least one therefore hears of it, and draws again.
+std::set<ExpertUid> Lookout::choose_experts(const std::set<ExpertUid>& saved) {
+  const ExpertConfig& wanted = config_.experts;
+  const std::set<ExpertUid> settled = wanted.settled(saved);
+  std::set<ExpertUid> chosen = settled;
+  status_.claim_experts(chosen);
+  announce_();
+  if (std::ssize(settled) < wanted.size() && !acquaintances().empty()) pause(time_to_be_seen);
+  std::vector<NodeRecord> swarm = read_others();
+  for (int round = 0; round < most_draws && !stop_.stop_requested(); ++round) {
+    const std::set<ExpertUid> taken = experts_of(swarm);
+    std::erase_if(chosen, [&](const ExpertUid& uid) {
+      return taken.contains(uid) && !settled.contains(uid);
+    });
+    if (std::ssize(chosen) == wanted.size()) {
+      const auto shared =
+          std::ranges::find_if(chosen, [&](auto& uid) { return taken.contains(uid); });
+      if (shared != chosen.end())
+        log::warn("another node also hosts {}; clients use one of the two", to_string(*shared));
+      return chosen;
+    }
+    wanted.fill(chosen, taken, random_);
+    status_.claim_experts(chosen);
+    if (round > 0) pause(std::uniform_int_distribution(0, 100)(random_) * 1ms);
+  }
+  refuse(
+      "other nodes leave only {} of the {} uids that this one needs; widen expert_pattern, or "
+      "lower num_experts",
+      chosen.size(), wanted.size());
+}
+
+/// It also forgets the nodes that do not answer.
+std::set<ExpertUid> Lookout::experts_of(std::vector<NodeRecord>& nodes) {
+  std::set<ExpertUid> uids;
+  std::vector<NodeRecord> answering;
+  const std::vector<Message> replies = ask_each(nodes, ListExperts{});
+  for (std::size_t i = 0; i < replies.size(); ++i) {
+    const auto* list = replies[i].as<ExpertList>();
+    if (!list) continue;
+    answering.push_back(nodes[i]);
+    for (const auto& [uid, updates] : list->updates) uids.insert(uid);
+  }
+  nodes = std::move(answering);
+  return uids;
 }
 
 Lookout::Report Lookout::look_around(bool may_move) {
@@ -196,14 +244,20 @@ bool Lookout::claim(BlockRange target) {
   return false;
 }
 
-std::vector<NodeRecord> Lookout::ask_directly(std::span<const NodeRecord> nodes) {
-  std::vector<std::future<Message>> replies;
+std::vector<Message> Lookout::ask_each(std::span<const NodeRecord> nodes, const Body& question) {
+  std::vector<std::future<Message>> awaited;
   for (const NodeRecord& node : nodes) {
-    replies.push_back(network_.rpc.call(node.endpoint, {0, InfoRequest{}}, reply_timeout));
+    awaited.push_back(network_.rpc.call(node.endpoint, {0, question}, reply_timeout));
   }
+  std::vector<Message> replies;
+  replies.reserve(awaited.size());
+  for (auto& future : awaited) replies.push_back(await(std::move(future), stop_));
+  return replies;
+}
+
+std::vector<NodeRecord> Lookout::ask_directly(std::span<const NodeRecord> nodes) {
   std::vector<NodeRecord> records;
-  for (auto& future : replies) {
-    const Message reply = await(std::move(future), stop_);
+  for (const Message& reply : ask_each(nodes, InfoRequest{})) {
     if (const auto* info = reply.as<NodeInfo>()) records.push_back(info->record);
   }
   return records;

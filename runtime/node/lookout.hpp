@@ -26,6 +26,8 @@ public:
   /// Returns the model to open. Peers that are down are no error, but a wrong swarm key is.
   std::string join();
   BlockRange choose_blocks();
+  /// Claims the uids to host: those that are settled, and more that no other node has.
+  std::set<ExpertUid> choose_experts(const std::set<ExpertUid>& saved);
   Report look_around(bool may_move);
 
 private:
@@ -36,7 +38,9 @@ private:
   void remember(std::span<const NodeRecord> swarm);
   void check_reachable(std::span<const NodeRecord> swarm);
   bool claim(BlockRange target);
+  std::vector<Message> ask_each(std::span<const NodeRecord> nodes, const Body& question);
   std::vector<NodeRecord> ask_directly(std::span<const NodeRecord> nodes);
+  std::set<ExpertUid> experts_of(std::vector<NodeRecord>& nodes);
   void pause(Duration duration) const;
 
   const NodeConfig& config_;

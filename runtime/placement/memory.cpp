@@ -78,7 +78,9 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::ui
         scratch_widths * sizeof(float) * model.shape.hidden_size * config.max_batch_size;
     return blocks * model.block_bytes + cache_pages(blocks) * model.page_bytes + scratch;
   };
-  const std::uint64_t budget = config.max_memory.value_or(free / 5 * 4);
+  const std::uint64_t budget =
+      config.max_memory ? *config.max_memory - std::min(*config.max_memory, model.expert_bytes)
+                        : free / 5 * 4;
 
   const auto asked = config.blocks ? config.blocks->size() : config.num_blocks;
   int blocks = asked.value_or(model.shape.num_blocks);
@@ -103,7 +105,8 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::ui
     const std::string shortage = fmt::format(
         "{} of these blocks would take {} with cache and scratch, and {} is {}; lower the "
         "number of blocks, kv_cache_size or max_batch_size{}",
-        blocks, format_size(need(blocks)), config.max_memory ? "max_memory" : "the memory to spare",
+        blocks, format_size(need(blocks)),
+        config.max_memory && model.expert_bytes == 0 ? "max_memory" : "the memory to spare",
         format_size(budget), advice(blocks));
     // Free memory is only an estimate, so it does not overrule the operator.
     if (config.max_memory || !asked) refuse("{}", shortage);
@@ -114,6 +117,16 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::ui
            format_size(blocks * model.page_bytes), blocks);
   }
   return {blocks, cache_pages(blocks)};
+}
+
+void check_expert_memory(const NodeConfig& config, std::uint64_t bytes, std::uint64_t free) {
+  const std::uint64_t budget = config.max_memory.value_or(free);
+  if (bytes <= budget) return;
+  refuse(
+      "{} experts would take {} with their optimizers, and {} is {}; lower num_experts or their "
+      "size",
+      config.experts.size(), format_size(bytes),
+      config.max_memory ? "max_memory" : "the free memory", format_size(budget));
 }
 
 }  // namespace floret

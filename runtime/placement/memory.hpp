@@ -20,6 +20,8 @@ struct Footprint {
   std::uint64_t page_bytes = 0;
   /// What a block would take in each type that is smaller than the chosen one.
   std::vector<std::pair<WeightType, std::uint64_t>> smaller_blocks;
+  /// Of the experts that the node has loaded beside it.
+  std::uint64_t expert_bytes = 0;
 };
 
 struct MemoryPlan {
@@ -30,5 +32,8 @@ struct MemoryPlan {
 /// As many blocks as were asked for, or else as fit, with their cache and the scratch of a batch.
 /// Refuses what exceeds max_memory, and says what it would take.
 MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::uint64_t free);
+
+/// Refuses experts that exceed max_memory, or without it all that is free.
+void check_expert_memory(const NodeConfig& config, std::uint64_t bytes, std::uint64_t free);
 
 }  // namespace floret

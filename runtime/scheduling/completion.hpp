@@ -9,7 +9,8 @@
 
 namespace floret {
 
-using Outcome = std::variant<Tensor, Error>;
+/// A block has one output, and an expert any number.
+using Outcome = std::variant<Tensor, Tensors, Error>;
 
 /// A promise to report exactly one outcome. If its holder dies, it reports that, so nobody hangs.
 class Completion {

@@ -3,7 +3,7 @@
 namespace floret {
 namespace {
 
-using Compute = std::function<Tensor(std::span<const Task>)>;
+using Compute = std::function<Outcome(std::span<const Task>)>;
 
 Outcome attempt(std::span<const Task> tasks, const Compute& compute) {
   try {
@@ -13,7 +13,20 @@ Outcome attempt(std::span<const Task> tasks, const Compute& compute) {
   }
 }
 
+Outcome share_of(const Outcome& whole, std::int64_t begin, std::int64_t end) {
+  if (const auto* output = std::get_if<Tensor>(&whole)) return output->slice(begin, end);
+  Tensors shares;
+  for (const Tensor& output : std::get<Tensors>(whole)) shares.push_back(output.slice(begin, end));
+  return shares;
+}
+
 }  // namespace
+
+Tensor joined(std::span<const Task> tasks, const std::function<Tensor(const Task&)>& part) {
+  Tensors parts;
+  for (const Task& task : tasks) parts.push_back(part(task));
+  return Tensor::concatenate(parts);
+}
 
 void run_batch(Batch batch, const std::function<std::optional<Tensor>(Task&)>& prepare,
                const Compute& compute) {
@@ -32,10 +45,10 @@ void run_batch(Batch batch, const std::function<std::optional<Tensor>(Task&)>& p
   }
   if (ready.size() > 1) {
     const Outcome together = attempt(ready, compute);
-    if (const auto* output = std::get_if<Tensor>(&together)) {
+    if (!std::holds_alternative<Error>(together)) {
       std::int64_t offset = 0;
       for (Task& task : ready) {
-        task.done(output->slice(offset, offset + task.tokens()));
+        task.done(share_of(together, offset, offset + task.tokens()));
         offset += task.tokens();
       }
       return;

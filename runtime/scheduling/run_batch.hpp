@@ -13,6 +13,9 @@ namespace floret {
 /// `compute` returns [tokens, …] for the tasks that it is given; if it throws for several, it gets
 /// each again alone, so that only the one at fault fails.
 void run_batch(Batch batch, const std::function<std::optional<Tensor>(Task&)>& prepare,
-               const std::function<Tensor(std::span<const Task>)>& compute);
+               const std::function<Outcome(std::span<const Task>)>& compute);
+
+/// One tensor of each task, one after another.
+Tensor joined(std::span<const Task> tasks, const std::function<Tensor(const Task&)>& part);
 
 }  // namespace floret

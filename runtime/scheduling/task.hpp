@@ -6,6 +6,7 @@
 
 #include "runtime/base/units.hpp"
 #include "runtime/cache/cache_ledger.hpp"
+#include "runtime/experts/expert_uid.hpp"
 #include "runtime/net/keys.hpp"
 #include "runtime/scheduling/completion.hpp"
 
@@ -34,7 +35,8 @@ inline bool is_short(std::span<const StepRow> step) {
   return tokens <= std::ssize(step) + longest_draft;
 }
 
-/// One caller's tokens through some blocks. A prompt's outcome may be for its first tokens only.
+/// One caller's tokens through some blocks, or its rows through an expert. A prompt's outcome may
+/// be for its first tokens only.
 struct Task {
   Rank rank;
   Pass pass = Pass::step;
@@ -55,6 +57,10 @@ struct Task {
   std::vector<int> lengths;
   Tensor output_gradient;
   Tensor adapter_gradient;  ///< Which the backward pass fills.
+
+  // Instead of blocks.
+  std::optional<ExpertUid> expert;
+  Tensors further_inputs;
 
   std::stop_token cancelled;
   Completion done;

@@ -12,14 +12,18 @@ void check_range(BlockRange blocks, const ModelCard& model) {
   }
 }
 
+void check_online(const NodeInfo& node) {
+  const NodeState state = node.record.state;
+  if (state != NodeState::online) fail(Fault::gone, "this node is {}", name_of(state));
+}
+
 const ModelCard& check_hosted(const NodeInfo& node, std::string_view model, BlockRange blocks) {
   const NodeRecord& record = node.record;
   if (!record.model || record.model->digest != model) {
     fail(Fault::gone, "this node does not serve the model {}", model);
   }
   check_range(blocks, *record.model);
-  if (record.state != NodeState::online)
-    fail(Fault::gone, "this node is {}", name_of(record.state));
+  check_online(node);
   if (!record.blocks.contains(blocks)) {
     fail(Fault::gone, "this node serves blocks {}, not {}", to_string(record.blocks),
          to_string(blocks));

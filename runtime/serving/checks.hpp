@@ -10,6 +10,7 @@ namespace floret {
 constexpr int max_session_rows = 256;
 
 void check_range(BlockRange blocks, const ModelCard& model);
+void check_online(const NodeInfo& node);
 /// Fault::gone unless the node serves these blocks of this model now.
 const ModelCard& check_hosted(const NodeInfo& node, std::string_view model, BlockRange blocks);
 /// Float32, [tokens, hidden].

@@ -23,9 +23,12 @@ public:
   virtual ~Host() = default;
 
   virtual NodeInfo info() const = 0;
+  /// With those that it has claimed and is still loading.
+  virtual ExpertList experts() const = 0;
   /// Whether the node is about to stop serving any of these.
   virtual bool is_leaving(BlockRange blocks) const = 0;
-  /// A node that is leaving these blocks waits a while for the lease to end.
+  /// A node that is leaving these blocks waits a while for the lease to end. An expert's has no
+  /// blocks, and delays only a stop.
   virtual Lease use(BlockRange blocks) = 0;
 
   virtual Ticket new_ticket() = 0;

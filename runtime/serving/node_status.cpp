@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/discovery/expert_listings.hpp"
+
 namespace floret {
 
 NodeInfo NodeStatus::info(Time now) const {
@@ -22,6 +24,19 @@ bool NodeStatus::is_leaving(BlockRange blocks) const {
   return info_.record.state != NodeState::online || !info_.record.blocks.contains(blocks);
 }
 
+std::set<ExpertUid> NodeStatus::experts() const {
+  const std::lock_guard lock(mutex_);
+  return experts_;
+}
+
+void NodeStatus::claim_experts(std::set<ExpertUid> uids) {
+  const std::uint64_t edition = edition_of(uids);
+  const std::lock_guard lock(mutex_);
+  info_.record.experts = static_cast<int>(uids.size());
+  info_.record.experts_edition = edition;
+  experts_ = std::move(uids);
+}
+
 NodeRecord NodeStatus::next_announcement(Time expires) {
   const std::lock_guard lock(mutex_);
   record_expires_ = expires;
@@ -39,7 +54,9 @@ Lease NodeStatus::use(BlockRange blocks) {
 
 bool NodeStatus::is_used_beyond(BlockRange blocks) const {
   const std::lock_guard lock(mutex_);
-  return !std::ranges::all_of(in_use_, [&](BlockRange used) { return blocks.contains(used); });
+  return std::ranges::any_of(in_use_, [&](BlockRange used) {
+    return blocks.empty() || (!used.empty() && !blocks.contains(used));
+  });
 }
 
 }  // namespace floret

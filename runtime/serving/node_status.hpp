@@ -17,6 +17,9 @@ public:
   NodeRecord record() const;
   bool is_leaving(BlockRange blocks) const;
 
+  std::set<ExpertUid> experts() const;
+  void claim_experts(std::set<ExpertUid> uids);
+
   template <class Change>
   void update(Change change) {
     const std::lock_guard lock(mutex_);
@@ -27,12 +30,13 @@ public:
 
   /// The lease must not outlive this.
   Lease use(BlockRange blocks);
-  /// Whether a session or request still uses blocks outside these.
+  /// Whether a session or request still uses blocks outside these. With none, also an expert.
   bool is_used_beyond(BlockRange blocks) const;
 
 private:
   mutable std::mutex mutex_;
   NodeInfo info_;
+  std::set<ExpertUid> experts_;
   Time record_expires_;
   std::list<BlockRange> in_use_;
 };

@@ -4,16 +4,18 @@
 
 #include "runtime/base/log.hpp"
 #include "runtime/scheduling/pacer.hpp"
+#include "runtime/serving/expert_job.hpp"
 #include "runtime/serving/peer_adapters.hpp"
+#include "runtime/serving/training_job.hpp"
 
 namespace floret {
 namespace {
 
 Failure cancelled() { return {Fault::gone, "the request was cancelled"}; }
 
-Tensor output_of(Outcome outcome) {
+Outcome unless_failed(Outcome outcome) {
   if (const auto* error = std::get_if<Error>(&outcome)) throw Error(*error);
-  return std::get<Tensor>(std::move(outcome));
+  return outcome;
 }
 
 }  // namespace
@@ -21,7 +23,7 @@ Tensor output_of(Outcome outcome) {
 PeerService::~PeerService() {
   const Failure cause{Fault::gone, "the node stopped, or restarted its handler"};
   for (auto& [id, session] : sessions_) session.tell_owner(cause);
-  for (auto& [ticket, job] : jobs_) job.tell_caller(cause);
+  for (auto& [ticket, job] : jobs_) job->tell_caller(cause);
 }
 
 /// False if there is no such session. One whose action throws is ended, and its owner told why.
@@ -59,7 +61,11 @@ void PeerService::dispatch(const Caller& from, const Message& message, Time now)
   } else if (const auto* done = message.as<Close>()) {
     close(done->session);
   } else if (message.as<Forward>() || message.as<Backward>()) {
-    add_job(from.connection, message, now);
+    add_job(std::make_unique<TrainingJob>(host_, from, message, now), from.connection, message.id);
+  } else if (message.as<ExpertForward>() || message.as<ExpertBackward>()) {
+    add_job(std::make_unique<ExpertJob>(host_, from, message, now), from.connection, message.id);
+  } else if (message.as<ListExperts>()) {
+    host_.reply(from.connection, {message.id, host_.experts()});
   } else if (const auto* find = message.as<FindAdapter>()) {
     host_.reply(from.connection, {message.id, find_gaps(host_, peer_, *find)});
   } else if (const auto* put = message.as<PutAdapter>()) {
@@ -103,54 +109,60 @@ void PeerService::step(const Caller& from, const Step& step, const std::vector<T
   }
 }
 
-void PeerService::add_job(ConnectionId connection, const Message& request, Time now) {
-  if (std::erase(early_cancels_, std::pair(connection, request.id)) > 0) {
-    host_.reply(connection, {request.id, cancelled()});
+void PeerService::add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request) {
+  if (std::erase(early_cancels_, std::pair(connection, request)) > 0) {
+    job->tell_caller(cancelled());
     return;
   }
-  const Ticket ticket = host_.new_ticket();
-  jobs_.try_emplace(ticket, host_, Caller{peer_, connection}, request, now);
-  std::size_t bytes = 0;
-  for (const auto& [other, each] : jobs_) bytes += each.bytes();
-  if (jobs_.size() > max_jobs || (jobs_.size() > 1 && bytes > max_job_bytes)) {
-    jobs_.erase(ticket);
-    fail(Fault::busy, "busy: one peer may have {} requests or {} under way", max_jobs,
+  const bool takes_turns = job->tokens() > 0;
+  const std::size_t most = takes_turns ? max_jobs : max_expert_jobs;
+  std::size_t alike = 0;
+  std::size_t bytes = job->bytes();
+  for (const auto& [ticket, other] : jobs_) {
+    alike += (other->tokens() > 0) == takes_turns ? 1 : 0;
+    bytes += other->bytes();
+  }
+  if (alike == most || (!jobs_.empty() && bytes > max_job_bytes)) {
+    fail(Fault::busy, "busy: one peer may have {} requests or {} under way", most,
          format_size(max_job_bytes));
   }
-  start_jobs();
+  const Ticket ticket = host_.new_ticket();
+  jobs_[ticket] = std::move(job);
+  takes_turns ? start_due_jobs() : start_job(ticket);
+}
+
+void PeerService::start_job(Ticket ticket) try {
+  jobs_.at(ticket)->start(ticket);
+} catch (const std::exception& error) {
+  jobs_.extract(ticket).mapped()->tell_caller(Failure::of(error));
 }
 
 // Micro-batches that went side by side would all leave at once, with the next node idle until then,
 // and each would hold its blocks' inputs. So only those too small to fill a pass go together.
-void PeerService::start_jobs() {
+void PeerService::start_due_jobs() {
   for (;;) {
     std::int64_t running = 0;
     auto next = jobs_.end();
     for (auto job = jobs_.begin(); job != jobs_.end(); ++job) {
-      if (job->second.has_started()) {
-        running += job->second.tokens();
-      } else if (next == jobs_.end() || job->second.rank() < next->second.rank()) {
+      if (job->second->has_started()) {
+        running += job->second->tokens();
+      } else if (next == jobs_.end() || job->second->rank() < next->second->rank()) {
         next = job;
       }
     }
     if (next == jobs_.end()) return;
-    if (running > 0 && running + next->second.tokens() > Pacer::full_slice) return;
-    try {
-      next->second.start(next->first);
-    } catch (const std::exception& error) {
-      next->second.tell_caller(Failure::of(error));
-      jobs_.erase(next);
-    }
+    if (running > 0 && running + next->second->tokens() > Pacer::full_slice) return;
+    start_job(next->first);
   }
 }
 
 void PeerService::cancel(ConnectionId connection, RequestId request) {
   const auto job = std::ranges::find_if(
-      jobs_, [&](const auto& entry) { return entry.second.answers(connection, request); });
+      jobs_, [&](const auto& entry) { return entry.second->answers(connection, request); });
   if (job != jobs_.end()) {
-    job->second.tell_caller(cancelled());
+    job->second->tell_caller(cancelled());
     jobs_.erase(job);
-    start_jobs();
+    start_due_jobs();
     return;
   }
   early_cancels_.emplace_back(connection, request);
@@ -160,19 +172,20 @@ void PeerService::cancel(ConnectionId connection, RequestId request) {
 void PeerService::finish(Ticket ticket, Outcome outcome, Time now) {
   if (const auto job = jobs_.find(ticket); job != jobs_.end()) {
     try {
-      if (!job->second.resume(output_of(std::move(outcome)), now)) return;
+      if (!job->second->resume(unless_failed(std::move(outcome)), now)) return;
     } catch (const std::exception& error) {
-      job->second.tell_caller(Failure::of(error));
+      job->second->tell_caller(Failure::of(error));
     }
     jobs_.erase(job);
-    start_jobs();
+    start_due_jobs();
     return;
   }
   const auto waiting =
       std::ranges::find(sessions_, ticket, [](const auto& entry) { return entry.second.ticket(); });
   if (waiting == sessions_.end()) return;  // Closed or cancelled meanwhile.
-  with_session(waiting->first,
-               [&](Session& session) { session.resume(output_of(std::move(outcome)), now); });
+  with_session(waiting->first, [&](Session& session) {
+    session.resume(std::get<Tensor>(unless_failed(std::move(outcome))), now);
+  });
 }
 
 void PeerService::expire(Time now) {

@@ -3,8 +3,8 @@
 #include <deque>
 #include <map>
 
+#include "runtime/serving/job.hpp"
 #include "runtime/serving/session.hpp"
-#include "runtime/serving/training_job.hpp"
 
 namespace floret {
 
@@ -13,6 +13,8 @@ class PeerService {
 public:
   static constexpr std::size_t max_sessions = 256;
   static constexpr std::size_t max_jobs = 64;
+  /// A mixture sends one to each expert that its batch uses.
+  static constexpr std::size_t max_expert_jobs = 1024;
   static constexpr std::size_t max_job_bytes = 2UL << 30U;
 
   PeerService(Host& host, const PeerId& peer, SessionTimeouts timeouts)
@@ -36,8 +38,9 @@ private:
   void open(ConnectionId connection, RequestId request, const Open& open, Time now);
   void close(SessionId id);
   void step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors, Time now);
-  void add_job(ConnectionId connection, const Message& request, Time now);
-  void start_jobs();
+  void add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request);
+  void start_job(Ticket ticket);
+  void start_due_jobs();
   void cancel(ConnectionId connection, RequestId request);
   template <class Action>
   bool with_session(SessionId id, Action action);
@@ -46,7 +49,7 @@ private:
   PeerId peer_;
   SessionTimeouts timeouts_;
   std::map<SessionId, Session> sessions_;
-  std::map<Ticket, TrainingJob> jobs_;
+  std::map<Ticket, std::unique_ptr<Job>> jobs_;
   // A cancel is urgent and small, so it can arrive before its request.
   std::deque<std::pair<ConnectionId, RequestId>> early_cancels_;
 };

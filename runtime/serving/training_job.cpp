@@ -7,7 +7,7 @@
 namespace floret {
 
 TrainingJob::TrainingJob(Host& host, const Caller& caller, const Message& request, Time now)
-    : host_(host), caller_(caller), request_(request.id), arrival_(now) {
+    : Job(host, caller, request.id, request.as<Backward>() ? Pass::backward : Pass::forward, now) {
   const auto* backward = request.as<Backward>();
   asked_ = backward ? *backward : std::get<Forward>(request.body);
   const NodeInfo node = host.info();
@@ -20,31 +20,30 @@ TrainingJob::TrainingJob(Host& host, const Caller& caller, const Message& reques
   }
   for (const Tensor& tensor : request.tensors) check_hidden(tensor, tokens, model);
 
-  blocks_in_use_ = host.use(asked_.blocks);
   adapter_ = hold_adapter(host, caller.peer, asked_.adapter, asked_.blocks);
   inputs_ = {request.tensors.front()};
   const std::size_t input_bytes = inputs_.front().bytes().size();
-  bytes_ = input_bytes * (backward || asked_.keep ? asked_.blocks.size() + 2 : 2);
-  if (!backward) return;
-
-  gradient_ = request.tensors.back();
   std::size_t adapter_bytes = 0;
-  for (const HeldPart& part : adapter_) adapter_bytes += part.values * sizeof(float);
-  if (input_bytes + adapter_bytes > max_message_bytes) {
+  if (backward) {
+    gradient_ = request.tensors.back();
+    for (const HeldPart& part : adapter_) adapter_bytes += part.values * sizeof(float);
+  }
+  if (adapter_bytes > 0 && input_bytes + adapter_bytes > max_message_bytes) {
     refuse("the gradients of blocks {} would pass a message's limit of {}; lower the rank",
            to_string(asked_.blocks), format_size(max_message_bytes));
   }
-  bytes_ += adapter_bytes;
+  const std::size_t copies = backward || asked_.keep ? asked_.blocks.size() + 2 : 2;
+  hold(asked_.blocks, copies * input_bytes + adapter_bytes);
 }
 
-void TrainingJob::start(Ticket ticket) {
-  ticket_ = ticket;
-  if (gradient_) inputs_ = host_.activation_cache()->take(caller_.peer, asked_, inputs_.front());
+void TrainingJob::begin() {
+  if (gradient_) inputs_ = host().activation_cache()->take(peer(), asked_, inputs_.front());
   block_ = asked_.blocks.begin + static_cast<int>(inputs_.size()) - 1;
   submit_next();
 }
 
-bool TrainingJob::resume(Tensor output, Time now) {
+bool TrainingJob::resume(Outcome outcome, Time now) {
+  Tensor output = std::get<Tensor>(std::move(outcome));
   if (pass_ == Pass::backward ? block_ == asked_.blocks.begin : block_ + 1 == asked_.blocks.end) {
     answer(std::move(output), now);
     return true;
@@ -64,14 +63,11 @@ bool TrainingJob::resume(Tensor output, Time now) {
 
 void TrainingJob::submit_next() {
   if (gradient_ && block_ + 1 == asked_.blocks.end) pass_ = Pass::backward;
-  // Every slice keeps the request's rank, so an old request finishes before a new one starts.
-  Task task{.rank = rank(),
-            .pass = pass_,
+  Task task{.pass = pass_,
             .blocks = {block_, block_ + 1},
             .input = inputs_.back(),
             .lengths = asked_.lengths,
-            .output_gradient = gradient_.value_or(Tensor()),
-            .cancelled = cancel_.get_token()};
+            .output_gradient = gradient_.value_or(Tensor())};
   if (!adapter_.empty()) {
     const HeldPart& part = adapter_[block_ - asked_.blocks.begin];
     task.adapters = {part.packed};
@@ -80,16 +76,15 @@ void TrainingJob::submit_next() {
       adapter_gradients_.insert(adapter_gradients_.begin(), task.adapter_gradient);
     }
   }
-  host_.submit(ticket_, std::move(task));
+  submit(std::move(task));
 }
 
 void TrainingJob::answer(Tensor output, Time now) {
-  Message reply{request_, Result{}, {std::move(output)}};
-  if (gradient_ && !asked_.adapter.keys.empty()) {
-    reply.tensors.push_back(Tensor::concatenate(adapter_gradients_));
-  }
-  if (asked_.keep) host_.activation_cache()->offer(caller_.peer, asked_, inputs_, now);
-  host_.reply(caller_.connection, std::move(reply));
+  Tensors outputs{std::move(output)};
+  if (gradient_ && !asked_.adapter.keys.empty())
+    outputs.push_back(Tensor::concatenate(adapter_gradients_));
+  if (asked_.keep) host().activation_cache()->offer(peer(), asked_, inputs_, now);
+  reply(std::move(outputs));
 }
 
 }  // namespace floret

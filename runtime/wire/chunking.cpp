@@ -53,10 +53,7 @@ Message unpack(Envelope envelope, std::span<std::string> frames) {
 Parcel::Parcel(const Message& message) {
   Envelope envelope{message.id, message.body};
   for (const Tensor& tensor : message.tensors) {
-    // A flat tensor, such as an adapter's values, has no rows that could share a scale.
-    const bool has_rows = tensor.dtype() == DType::f32 && tensor.shape().size() > 1;
-    const Encoding encoding = has_rows ? message.encoding : Encoding::none;
-    envelope.tensors.push_back({tensor.dtype(), tensor.shape(), encoding});
+    envelope.tensors.push_back(with_encoding({tensor.dtype(), tensor.shape()}, message.encoding));
   }
   chunked = envelope.chunked = payload_size(envelope) > chunk_bytes;
   frames.push_back(encode_envelope(envelope));

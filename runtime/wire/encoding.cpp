@@ -42,6 +42,12 @@ Encoding parse_encoding(std::string_view name) {
   return static_cast<Encoding>(found - names.begin());
 }
 
+TensorHeader with_encoding(TensorHeader header, Encoding encoding) {
+  const bool has_rows = header.dtype == DType::f32 && header.shape.size() > 1;
+  header.encoding = has_rows ? encoding : Encoding::none;
+  return header;
+}
+
 std::size_t encoded_size(const TensorHeader& header) {
   if (header.encoding == Encoding::none) return byte_count(header.dtype, header.shape);
   if (header.dtype != DType::f32) {

@@ -23,6 +23,9 @@ struct TensorHeader {
   bool operator==(const TensorHeader&) const = default;
 };
 
+/// Only float32 in rows takes it. A flat tensor, such as an adapter's values, could share no scale.
+TensorHeader with_encoding(TensorHeader header, Encoding encoding);
+
 /// Refuses an impossible shape, and an encoding of anything but float32.
 std::size_t encoded_size(const TensorHeader& header);
 std::string encode_tensor(const Tensor& tensor, Encoding encoding);

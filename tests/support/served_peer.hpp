@@ -26,6 +26,7 @@ struct FakeHost : Host {
   };
 
   NodeInfo info() const override { return status.info(Time{}); }
+  ExpertList experts() const override { return {{{ExpertUid::parse("e.1"), 7}}}; }
   bool is_leaving(BlockRange blocks) const override { return status.is_leaving(blocks); }
   Lease use(BlockRange blocks) override { return status.use(blocks); }
   Ticket new_ticket() override { return ++tickets; }

@@ -1,0 +1,54 @@
+#include "apps/expert_status.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace floret {
+
+std::vector<ExpertHost> list_experts(Swarm& swarm, std::span<const Peer> peers) {
+  std::vector<std::pair<ExpertHost, std::future<Message>>> asked;
+  for (const Peer& peer : peers) {
+    const NodeInfo& node = peer.info;
+    if (!node.expert_schema || node.record.experts == 0) continue;
+    asked.emplace_back(
+        ExpertHost{node.record, node.expert_schema->type},
+        swarm.rpc().call(node.record.endpoint, {0, ListExperts{}}, std::chrono::seconds(5)));
+  }
+  std::vector<ExpertHost> hosts;
+  for (auto& [host, answer] : asked) {
+    const Message reply = answer.get();
+    if (const auto* list = reply.as<ExpertList>()) hosts.emplace_back(host).experts = *list;
+  }
+  return hosts;
+}
+
+nlohmann::ordered_json experts_as_json(std::span<const ExpertHost> hosts) {
+  auto list = nlohmann::ordered_json::array();
+  for (const auto& [record, type, experts] : hosts) {
+    for (const auto& [uid, updates] : experts.updates) {
+      list.push_back({{"uid", to_string(uid)},
+                      {"type", type},
+                      {"address", to_string(record.endpoint.address)},
+                      {"state", name_of(record.state)},
+                      {"updates", updates}});
+    }
+  }
+  return list;
+}
+
+std::string experts_as_text(std::span<const ExpertHost> hosts) {
+  constexpr int most_named = 4;
+  std::string text = hosts.empty() ? "" : "experts\n";
+  for (const auto& [record, type, experts] : hosts) {
+    std::uint64_t total = 0;
+    std::string names;
+    for (int named = 0; const auto& [uid, updates] : experts.updates) {
+      total += updates;
+      if (named <= most_named) names += " " + (named++ < most_named ? to_string(uid) : "...");
+    }
+    text += fmt::format("  {:<22} {:<8} {} {}, {} updates:{}\n", to_string(record.endpoint.address),
+                        name_of(record.state), experts.updates.size(), type, total, names);
+  }
+  return text;
+}
+
+}  // namespace floret

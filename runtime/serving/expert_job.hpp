@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/serving/job.hpp"
+
+namespace floret {
+
+/// A request to an expert. It is checked in full before it meets other callers' rows in a pool.
+class ExpertJob final : public Job {
+public:
+  ExpertJob(Host& host, const Caller& caller, const Message& request, Time now);
+
+  bool resume(Outcome outcome, Time now) override;
+
+private:
+  void begin() override { submit(std::move(task_)); }
+
+  Task task_;
+};
+
+}  // namespace floret
