@@ -2,7 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "apps/commands.hpp"
+#include "apps/client_options.hpp"
+#include "apps/train_config.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/version.hpp"
 
@@ -34,42 +35,24 @@ int parse_int(Text text) {
   return static_cast<int>(number);
 }
 
-void add_swarm_flags(CLI::App& app, SwarmFlags& flags) {
-  add_flag(app, "--join", "PEER", "HOST:PORT of any member, or an invitation; may repeat",
-           [&](Text v) { flags.join.push_back(v); })
-      ->take_all();
-  add_flag(app, "--swarm-key", "FILE", "The swarm's secret", [&](Text v) { flags.swarm_key = v; });
-  add_flag(app, "--timeout", "TIME", "The wait for a usable route (default: 30s)",
-           [&](Text v) { flags.client.timeout = parse_duration(v); });
+void add_options(CLI::App& app, const std::vector<Option>& options) {
+  for (const auto& [name, placeholder, meaning, take, kind] : options) {
+    if (kind == Option::Kind::toggle) {
+      app.add_flag_callback(flag_for(name), std::bind_front(take, "on"), std::string(meaning));
+      continue;
+    }
+    CLI::Option* flag = add_flag(app, name == "model" ? "MODEL" : flag_for(name),
+                                 std::string(placeholder), std::string(meaning), take);
+    if (kind == Option::Kind::list) flag->take_all();
+    if (name == "model") flag->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  }
 }
 
+void add_swarm_flags(CLI::App& app, SwarmFlags& flags) { add_options(app, swarm_options(flags)); }
+
 void add_model_flags(CLI::App& app, ModelFlags& flags) {
-  ComputeOptions& compute = flags.options.compute;
-  ClientOptions& client = flags.swarm.client;
-  app.add_option("MODEL", flags.model, "A Hugging Face id or a folder")->required();
-  add_swarm_flags(app, flags.swarm);
-  add_flag(app, "--adapter", "DIR",
-           "A PEFT folder or Hub id, or the name of one that nodes preload",
-           [&](Text v) { flags.adapter = v; });
-  add_flag(app, "--allow", "HOST:PORT", "Use only these nodes; may repeat", [&](Text v) {
-    client.allowed.push_back(Address::parse(v));
-  })->take_all();
-  add_flag(app, "--block", "HOST:PORT", "Never use these nodes; may repeat", [&](Text v) {
-    client.blocked.push_back(Address::parse(v));
-  })->take_all();
-  app.add_flag("--allow-mixed", client.allow_mixed, "Let a route mix weight types");
-  add_flag(app, "--compression", "ENCODING",
-           "Of the input that it sends, as for serve (default: none)",
-           [&](Text v) { client.compression = parse_encoding(v); });
-  add_flag(app, "--threads", "N", "For the embeddings and the head (default: every core)",
-           [&](Text v) { compute.threads = parse_threads(v); });
-  add_flag(app, "--weights", "TYPE",
-           "Theirs: native, f32, bf16, f16, int8 or int4 (default: the route's)", [&](Text v) {
-             compute.weights = parse_weights(v);
-             flags.options.weights_follow_route = false;
-           });
-  add_flag(app, "--kernels", "FORM", "Theirs: tuned, or libtorch for the reference",
-           [&](Text v) { compute.kernels = parse_kernels(v); });
+  add_options(app, model_options(flags));
+  app.get_option("MODEL")->required();
 }
 
 /// Adds a subcommand, whose flags fill a `Flags` that `run` then gets.
@@ -82,20 +65,20 @@ std::pair<CLI::App&, Flags&> add_command(CLI::App& app, Command& chosen, Text na
   return {command, *flags};
 }
 
-void add_serve(CLI::App& app, Command& chosen) {
-  const auto added = add_command<ServeFlags>(app, chosen, "serve", "Run a node", run_serve);
-  ServeFlags& flags = added.second;
-  add_flag(added.first, "--config", "FILE",
-           "JSON with any of these flags as keys, such as num_blocks",
+/// Adds a subcommand that takes a config file. Its flags are only noted, to be laid over the file.
+template <class Config>
+void add_configured(CLI::App& app, Command& chosen, Text name, Text purpose,
+                    std::vector<Option> (*options_of)(Config&), void (*run)(const ConfigFlags&)) {
+  const auto added = add_command<ConfigFlags>(app, chosen, name, purpose, run);
+  ConfigFlags& flags = added.second;
+  add_flag(added.first, "--config", "FILE", "JSON with any of these flags as keys, with _ for -",
            [&](Text v) { flags.config = v; });
-  for (const ConfigKey& key : config_keys()) {
-    const bool is_model = key.kind == ConfigKey::Kind::model;
-    CLI::Option* option = add_flag(added.first, is_model ? "MODEL" : flag_for(key.name),
-                                   std::string(key.placeholder), std::string(key.meaning),
-                                   [&](Text v) { flags.overrides.push_back({key.name, v}); });
-    if (key.kind == ConfigKey::Kind::list) option->take_all();
-    if (is_model) option->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  Config unused;
+  std::vector<Option> options = options_of(unused);
+  for (Option& option : options) {
+    option.take = [&flags, key = option.name](Text v) { flags.overrides.push_back({key, v}); };
   }
+  add_options(added.first, options);
 }
 
 void add_generate(CLI::App& app, Command& chosen) {
@@ -194,9 +177,10 @@ Command parse_command_line(int argc, const char* const* argv) {
                        fmt::format("floret {} (protocol {})", release_version(), protocol_version));
   app.require_subcommand(0, 1);
   Command chosen = [] { refuse("name a command; `floret --help` lists them"); };
-  add_serve(app, chosen);
+  add_configured(app, chosen, "serve", "Run a node", node_options, run_serve);
   add_generate(app, chosen);
   add_perplexity(app, chosen);
+  add_configured(app, chosen, "train", "Fine-tune through the swarm", train_options, run_train);
   add_bench(app, chosen);
   add_small_commands(app, chosen);
   try {

@@ -15,7 +15,8 @@
 // Each command, and what its flags say. A command reports failure by throwing an Error.
 namespace floret {
 
-struct ServeFlags {
+/// Of a command whose every flag is also a key of its config file.
+struct ConfigFlags {
   std::optional<std::filesystem::path> config;
   std::vector<ConfigOverride> overrides;
 };
@@ -67,7 +68,8 @@ struct StatusFlags {
   bool json = false;
 };
 
-void run_serve(const ServeFlags& flags);
+void run_serve(const ConfigFlags& flags);
+void run_train(const ConfigFlags& flags);
 void run_generate(const GenerateFlags& flags);
 void run_perplexity(const PerplexityFlags& flags);
 void run_bench(const BenchFlags& flags);

@@ -14,7 +14,9 @@ constexpr std::size_t digest_bytes = 16;
 
 }  // namespace
 
-Hasher::Hasher() : state_(std::make_unique<crypto_generichash_state>()) {
+struct Hasher::State : crypto_generichash_state {};
+
+Hasher::Hasher() : state_(std::make_unique<State>()) {
   if (sodium_init() < 0) fail(Fault::internal, "libsodium cannot start");
   crypto_generichash_init(state_.get(), nullptr, 0, digest_bytes);
 }

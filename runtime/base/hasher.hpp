@@ -4,8 +4,6 @@
 #include <string>
 #include <string_view>
 
-struct crypto_generichash_blake2b_state;
-
 namespace floret {
 
 /// A 128-bit BLAKE2b digest of a list of fields. Models' digests rest on how it frames them.
@@ -19,7 +17,8 @@ public:
   std::string finish();
 
 private:
-  std::unique_ptr<crypto_generichash_blake2b_state> state_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace floret

@@ -28,9 +28,6 @@ json parse_line(std::string_view text, const std::string& place) try {
 
 Passage parse_passage(std::string_view text, std::size_t line) {
   const std::string place = fmt::format("line {}", line);
-  if (text.starts_with('[')) {
-    refuse("{} starts a JSON array; write one object on each line, as `jq -c '.[]'` does", place);
-  }
   const json row = parse_line(text, place);
   if (!row.is_object()) refuse("{} is not a JSON object", place);
   // Exporters of tables write null for a column that a row lacks.
@@ -56,6 +53,9 @@ Passage parse_passage(std::string_view text, std::size_t line) {
 
 std::vector<Passage> parse_passages(std::string_view bytes, std::string_view source) {
   const std::string text = decode_text(bytes);
+  if (trim(text).starts_with('[')) {
+    refuse("{} starts a JSON array; write one object on each line, as `jq -c '.[]'` does", source);
+  }
   const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   std::vector<Passage> passages;
   std::string complaints;

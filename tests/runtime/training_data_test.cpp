@@ -102,7 +102,7 @@ TEST_CASE("bad lines are refused by number") {
   check_refused(good + R"({"text": "a", "text": "b"})", "line 3 has the key");
   check_refused(good + "{\"text\": \"\xE9\"}", "line 3");
   check_refused(good + R"("words")", "line 3 is not a JSON object");
-  check_refused(R"([{"text": "a"}])", "line 1 starts a JSON array");
+  check_refused(R"([{"text": "a"}])", "d.jsonl starts a JSON array");
   check_refused("1\n2\n3\n4\n5\n6\n7\n", "has 7 bad lines");
   check_refused("\n\n", "d.jsonl has no examples");
   check_fails(Fault::mistake, "line 3: token id 200",
