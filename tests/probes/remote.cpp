@@ -39,6 +39,7 @@ LanguageModel open_model(const json& job) {
 /// Every position's logits, with the ids fed in the groups given.
 void logits(const json& job) {
   LanguageModel model = open_model(job);
+  if (job.contains("adapter")) model.use_adapter(job["adapter"].get<std::string>());
   InferenceSession session = model.open_session({.chunk_tokens = job.value("chunk_tokens", 256)});
   std::vector<Tensor> parts;
   for (const json& ids : job.at("feeds")) {
