@@ -146,7 +146,7 @@ def test_a_preloaded_adapter_is_used_by_name(swarm, tiny, folders):
     assert swarm.generate(tiny, adapter="poet", **asked).tokens == other.tokens
 
     unknown = swarm.run("generate", tiny, adapter="parrot", timeout="1s", **asked)
-    assert unknown.returncode != 0
+    assert unknown.returncode == 2
     assert "parrot" in unknown.stderr
 
 

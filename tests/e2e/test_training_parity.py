@@ -1,0 +1,194 @@
+"""Through three nodes, `floret train` finds the loss, gradients and steps that PyTorch does."""
+
+import json
+import random
+import warnings
+
+import peft
+import pytest
+import torch
+import transformers
+from adapter_references import FAMILIES, METHODS, Adapted, base_model
+from local_swarm import split_evenly
+from safetensors.torch import load_file
+from swarm_tools import BYTES_PER_TOKEN, ColdSwarm, WiredNode
+from tokenizers import Tokenizer
+from training_tools import with_tokenizer
+
+END_TOKEN, IGNORED = 2, -100
+WORDS = ["the", "tide", "in", "a", "river", "sings", "other", "there", "is", "thin"]
+# A few rows fill a micro-batch, so a step has several.
+PLAINLY = {"shuffle": "off", "held_out": 0, "micro_batch_tokens": 96, "threads": 1}
+TOLERANCE = 1e-4
+
+
+def write_examples(file, count):
+    """Texts of many lengths. Every other one is cut, at any letter, into prompt and completion."""
+    seeded, lines = random.Random(3), []
+    for index in range(count):
+        text = " ".join(seeded.choices(WORDS, k=seeded.randint(2, 16)))
+        cut = seeded.randrange(1, len(text))
+        lines.append(
+            {"prompt": text[:cut], "completion": text[cut:]} if index % 2 else {"text": text}
+        )
+    file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    return lines
+
+
+def as_batch(model, lines):
+    """Padded ids, and labels for the targets among them."""
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    rows, labels = [], []
+    for line in lines:
+        ids = [*tokenizer.encode("".join(line.values())).ids, END_TOKEN]
+        prompt = tokenizer.encode(line.get("prompt", "")).ids
+        shared = max(n for n in range(len(ids)) if ids[:n] == prompt[:n])
+        rows.append(torch.tensor(ids))
+        labels.append(torch.tensor([IGNORED] * shared + ids[shared:]))
+    pad = torch.nn.utils.rnn.pad_sequence
+    return pad(rows, batch_first=True), pad(labels, batch_first=True, padding_value=IGNORED)
+
+
+def loss_of(adapted, ids, labels):
+    logits = adapted.logits(ids)[:, :-1]
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels[:, 1:].flatten())
+
+
+def train(swarm, model, method, adapted, folder, **options):
+    """Starts from `adapted`, on folder/data.jsonl and into folder/out. Returns each step's line."""
+    files = {"data": folder / "data.jsonl", "out": folder / "out"}
+    start = adapted.save(folder / "start")
+    result = swarm.run("train", model, method=method, adapter=start, **files, **PLAINLY | options)
+    assert result.returncode == 0, result.stderr
+    lines = map(json.loads, (folder / "out" / "metrics.jsonl").read_text().splitlines())
+    return [line for line in lines if "loss" in line]
+
+
+def first_gradients(out):
+    """By their saved names. After one step, AdamW's first moment is a tenth of them."""
+    state = load_file(out / "checkpoint.safetensors")
+    parts = range(sum(name.startswith("values.") for name in state))
+    values, moments = (
+        torch.cat([state[f"{kind}.{part}"] for part in parts])
+        for kind in ("values", "first_moment")
+    )
+    gradients = {}
+    for name, tensor in load_file(out / "adapter_model.safetensors").items():
+        # Random values occur once, which shows where the checkpoint has each tensor.
+        first = values.numpy().tobytes().index(tensor.numpy().tobytes()) // tensor.itemsize
+        gradients[name] = 10 * moments[first : first + tensor.numel()].view_as(tensor)
+    assert sum(map(torch.numel, gradients.values())) == len(moments)
+    return gradients
+
+
+def one_step(swarm, model, method, folder, rows=7):
+    """Floret's loss and gradients, and then PyTorch's."""
+    adapted, lines = Adapted(model, method), write_examples(folder / "data.jsonl", rows)
+    (step,) = train(
+        swarm, model, method, adapted, folder, steps=1, batch_size=rows, max_grad_norm=0
+    )
+    loss = loss_of(adapted, *as_batch(model, lines))
+    loss.backward()
+    expected = {name: parameter.grad for name, parameter in adapted.parameters.items()}
+    return (step["loss"], first_gradients(folder / "out")), (loss.item(), expected)
+
+
+def assert_close(actual, expected, tolerance):
+    """Each matrix, relative to its own largest value."""
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        errors = (actual[name] - wanted).abs().amax((-2, -1)) / wanted.abs().amax((-2, -1))
+        assert errors.max() < tolerance, name
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def served(request, checkpoints, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    model = with_tokenizer(checkpoints / request.param, folder / request.param)
+    with ColdSwarm(folder) as swarm:
+        swarm.serve(model, split_evenly(4, 3), weights="f32", threads=1)
+        yield swarm, model
+
+
+@pytest.fixture
+def model(tiny, tmp_path):
+    return with_tokenizer(tiny, tmp_path / "llama")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_loss_and_every_gradient_match(served, method, tmp_path):
+    (loss, gradients), (expected_loss, expected) = one_step(*served, method, tmp_path)
+    assert loss == pytest.approx(expected_loss, rel=TOLERANCE)
+    assert_close(gradients, expected, TOLERANCE)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_twenty_steps_track_pytorch(served, method, tmp_path):
+    swarm, model = served
+    # Every method meets every schedule, in one family or another.
+    schedules = ["linear", "cosine", "constant"]
+    schedule = schedules[(METHODS.index(method) + FAMILIES.index(model.name)) % 3]
+    steps, warmup, rows, rate, decay = 20, 3, 4, 0.003, 0.1
+    adapted, lines = Adapted(model, method), write_examples(tmp_path / "data.jsonl", 3 * rows)
+    batches = [as_batch(model, lines[first : first + rows]) for first in range(0, len(lines), rows)]
+    parameters = list(adapted.parameters.values())
+    # Just under the first gradient's norm, so that clipping has something to do.
+    first = torch.autograd.grad(loss_of(adapted, *batches[0]), parameters)
+    limit = 0.9 * torch.nn.utils.get_total_norm(first).item()
+    settings = {"steps": steps, "warmup_steps": warmup, "schedule": schedule, "lr": rate}
+    settings |= {"batch_size": rows // 2, "accumulate": 2, "weight_decay": decay}
+    metrics = train(swarm, model, method, adapted, tmp_path, max_grad_norm=limit, **settings)
+
+    optimizer = torch.optim.AdamW(parameters, lr=rate, weight_decay=decay)
+    name = "constant_with_warmup" if schedule == "constant" else schedule
+    scheduler = transformers.get_scheduler(name, optimizer, warmup, steps)
+    expected = []
+    for step in range(steps):
+        optimizer.zero_grad()
+        loss = loss_of(adapted, *batches[step % len(batches)])
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(parameters, limit).item()
+        expected.append({"loss": loss.item(), "grad_norm": norm, "lr": scheduler.get_last_lr()[0]})
+        optimizer.step()
+        scheduler.step()
+
+    for key in expected[0]:
+        wanted = pytest.approx([step[key] for step in expected], rel=TOLERANCE)
+        assert [step[key] for step in metrics] == wanted, key
+    trained = load_file(tmp_path / "out" / "adapter_model.safetensors")
+    assert_close(trained, adapted.parameters, TOLERANCE)
+
+    if method != "deep-prompt":
+        base, ids = base_model(model), batches[0][0]
+        with warnings.catch_warnings(action="error"):
+            loaded = peft.PeftModel.from_pretrained(base, tmp_path / "out")
+        logits = loaded(input_ids=ids).logits[:, -ids.shape[1] :]
+        torch.testing.assert_close(logits, adapted.logits(ids), rtol=0, atol=1e-3)
+
+
+def test_replicas_share_a_step(swarm, model, tmp_path):
+    swarm.start().wait_ready()
+    plenty = 1 << 40  # A fuse that never burns down counts the bytes that its node is sent.
+    replicas = [WiredNode(swarm, model, plenty, blocks="0:4", threads=1) for _ in range(2)]
+    (_, gradients), (_, expected) = one_step(swarm, model, "prompt", tmp_path, rows=48)
+    assert_close(gradients, expected, TOLERANCE)
+    micro_batch = PLAINLY["micro_batch_tokens"] * BYTES_PER_TOKEN
+    assert min(plenty - replica.fuse for replica in replicas) > 4 * micro_batch
+
+
+@pytest.mark.parametrize(("weights", "least_cosine"), [("int8", 0.999), ("int4", 0.95)])
+def test_lora_trains_over_quantized_weights(swarm, model, tmp_path, weights, least_cosine):
+    swarm.serve(model, ["0:2", "2:4"], weights=weights, threads=1)
+    (_, gradients), (_, expected) = one_step(swarm, model, "lora", tmp_path)
+    ours, theirs = (
+        torch.cat([each[name].flatten() for name in expected]) for each in (gradients, expected)
+    )
+    assert torch.cosine_similarity(ours, theirs, dim=0) > least_cosine
+    assert ours.norm() / theirs.norm() == pytest.approx(1, abs=0.1)
+
+    longer = tmp_path / "longer"
+    longer.mkdir()
+    write_examples(longer / "data.jsonl", 4)
+    start = Adapted(model, "lora")
+    metrics = train(swarm, model, "lora", start, longer, steps=12, batch_size=4, lr=0.01)
+    assert metrics[-1]["loss"] < 0.8 * metrics[0]["loss"]
