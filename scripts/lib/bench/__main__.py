@@ -28,7 +28,15 @@ ROWS: dict[str, tuple[Callable[[Rig, Subject], None], list[str]]] = {
     "prefix": (waits.prefix, SHAPES),
     "memory": (memory.memory, SHAPES),
 }
-OTHER_PARTS = ["trials", "transformers", "speculation", "quality", "recovery", "routing"]
+OTHER_PARTS = [
+    "trials",
+    "transformers",
+    "speculation",
+    "quality",
+    "training",
+    "recovery",
+    "routing",
+]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -87,6 +95,11 @@ def make_subject(shape: str, cache: Path, rounds: int | None) -> Subject:
     return Subject(Model(shape, models.random_billion(cache)), 32, rounds or 3, rounds or 1)
 
 
+def warn_of(disturbance: Disturbance) -> None:
+    if share := disturbance.share():
+        print(f"  UNRELIABLE: other programs took {share:.0%} of the cores", flush=True)
+
+
 def main() -> None:
     options = parse_arguments()
     parts = options.parts or ["speed"]
@@ -104,8 +117,7 @@ def main() -> None:
         for subject in subjects(shapes) if {name, "speed"} & set(parts) else []:
             disturbance = Disturbance()
             row(rig, subject)
-            if share := disturbance.share():
-                print(f"  UNRELIABLE: other programs took {share:.0%} of the cores", flush=True)
+            warn_of(disturbance)
     if "transformers" in parts:
         from bench import against_transformers  # It takes seconds to import.
 
@@ -117,6 +129,12 @@ def main() -> None:
         from bench import quality  # As slow to import.
 
         quality.report()
+    if "training" in parts:
+        from bench import training  # As slow to import.
+
+        disturbance = Disturbance()
+        training.report(rig, Model("135M", models.smollm()), options.rounds or 3)
+        warn_of(disturbance)
     if "speculation" in parts:
         speculation.report(rig.threads, options.rounds or 3)
     if "recovery" in parts:

@@ -53,7 +53,7 @@ class Model:
 def smollm() -> Path:
     from huggingface_hub import snapshot_download
 
-    files = ["config.json", "model.safetensors"]
+    files = ["config.json", "model.safetensors", "tokenizer.json"]
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from local_swarm import BUILD, Generation, LocalSwarm, SwarmError, split_evenly
+from local_swarm import BUILD, Generation, Json, LocalSwarm, SwarmError, split_evenly
 
 from bench.figures import LONG_PROMPT, SHORT_PROMPT, Rates, Work
 from bench.gguf_files import GgufFiles
@@ -49,7 +49,8 @@ class Floret:
     model: Model
     threads: int
 
-    def bench(self, work: Work) -> Rates:
+    def measure(self, work: Work) -> Json:
+        """What `floret bench` prints."""
         done = self.swarm.run(
             "bench",
             self.model.folder,
@@ -63,9 +64,13 @@ class Floret:
         )
         if done.returncode != 0:
             raise SwarmError(f"floret bench failed:\n{done.stderr}")
-        result = json.loads(done.stdout)
+        result: Json = json.loads(done.stdout)
         if len(result["route"]) != len(self.swarm.nodes):
             raise SwarmError(f"the route left a node out: {result['route']}")
+        return result
+
+    def bench(self, work: Work) -> Rates:
+        result = self.measure(work)
         return {"prefill": result["prefill_tokens_per_s"], "decode": result["tokens_per_s"]}
 
     def stream(self, prompt: list[int], new_tokens: int, lockstep: bool = False) -> Generation:
