@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from adapter_references import FAMILIES, METHODS, Adapted
+from fake_hub import FakeHub
 from local_swarm import split_evenly
 from remote_probe import remote_logits
 from safetensors.numpy import load_file
@@ -148,6 +149,20 @@ def test_a_preloaded_adapter_is_used_by_name(swarm, tiny, folders):
     unknown = swarm.run("generate", tiny, adapter="parrot", timeout="1s", **asked)
     assert unknown.returncode == 2
     assert "parrot" in unknown.stderr
+
+
+def test_an_adapter_comes_from_the_hub_and_then_from_its_cache(swarm, tiny, folders, tmp_path):
+    swarm.serve(tiny, ["0:4"], threads=1)
+    reference = swarm.generate(tiny, adapter=folders["lora"], **question())
+    with FakeHub() as hub:
+        hub.add("org/pirate", folders["lora"])
+        for offline in ("", "1"):
+            environment = hub.environment(tmp_path) | {"HF_HUB_OFFLINE": offline}
+            del environment["FLORET_HOME"]  # The swarm's key is there.
+            answer = swarm.generate(
+                tiny, adapter="org/pirate", environment=environment, **question()
+            )
+            assert answer.tokens == reference.tokens
 
 
 def test_an_adapter_beyond_the_quota_is_refused_and_the_node_lives(swarm, tiny, folders):
