@@ -136,6 +136,20 @@ TEST_CASE("a decode step passes prompts that fill a batch, and those that find n
   CHECK(device.run(2) == Names{0, 1});
 }
 
+TEST_CASE("steps share a batch whatever their adapters, but each gradient needs its own") {
+  for (const auto& [pass, batch] :
+       {std::pair{Pass::step, Names{0, 1, 2}}, {Pass::forward, {0, 2}}, {Pass::backward, {0}}}) {
+    TaskPool pool({});
+    for (int name = 0; name < 3; ++name) {
+      Task adapted = task(name);
+      adapted.pass = pass;
+      if (name != 1) adapted.adapters = {nullptr};
+      pool.add(std::move(adapted));
+    }
+    CHECK(names(pool.form_batch(at(1s))) == batch);
+  }
+}
+
 TEST_CASE("only tasks of one pass, range and priority share a batch") {
   TaskPool pool({});
   Task other = task(1);

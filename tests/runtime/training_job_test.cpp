@@ -36,6 +36,31 @@ TEST_CASE_FIXTURE(ServedPeer, "backward gives each block the input that it had g
   CHECK(values_of(last_reply.tensors.at(0)) == Values{130, 130});
 }
 
+TEST_CASE_FIXTURE(ServedPeer, "backward need not go forward again over inputs that were kept") {
+  Forward kept = forward();
+  kept.keep = true;
+  send(kept, {hidden(1)});
+  run_all();
+  send(Backward{forward()}, {hidden(1), hidden(1, 100)});
+  Values inputs;
+  for (const Task& task : run_all()) inputs.push_back(task.input.floats()[0]);
+  CHECK(inputs == Values{2, 1, 0});
+  CHECK(host.activations->bytes() == 0);
+}
+
+TEST_CASE_FIXTURE(ServedPeer, "large requests go one at a time, and backward ones first") {
+  send(forward({200}), {hidden(200)}, 1);
+  send(forward({200}), {hidden(200)}, 2);
+  send(Backward{forward({200})}, {hidden(200), hidden(200)}, 3);
+  while (!host.tasks.empty()) {
+    CHECK(host.tasks.size() == 1);
+    run_task();
+  }
+  std::vector<RequestId> order;
+  for (const Message& answer : host.replies) order.push_back(answer.id);
+  CHECK(order == std::vector<RequestId>{1, 3, 2});
+}
+
 TEST_CASE_FIXTURE(ServedPeer, "a request that fails on the device fails alone") {
   send(forward(), {hidden(1)}, 1);
   send(forward(), {hidden(1)}, 2);
