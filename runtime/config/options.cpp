@@ -60,19 +60,30 @@ void apply_value(Options options, std::string_view name, const json& value,
   refuse("{}: {}", origin, error.what());
 }
 
+std::string anchored(const std::string& text, bool may_be_hub_id,
+                     const std::filesystem::path& folder) {
+  if (const auto home = text.starts_with("~/") ? environment("HOME") : std::nullopt)
+    return *home + text.substr(1);
+  const std::filesystem::path path = (folder / text).lexically_normal();
+  std::error_code counts_as_absent;
+  const bool is_hub_id =
+      may_be_hub_id && !text.starts_with('.') && !std::filesystem::exists(path, counts_as_absent);
+  return is_hub_id ? text : path.string();
+}
+
 void anchor_paths(Options options, json& settings, const std::filesystem::path& folder) {
   for (const Option& option : options) {
-    const bool is_model = option.kind == Option::Kind::model;
     const auto value = settings.find(option.name);
-    if ((!is_model && option.kind != Option::Kind::path) || value == settings.end()) continue;
-    if (value->is_null()) continue;
-    const std::string text = text_of(*value);
-    const auto home = text.starts_with("~/") ? environment("HOME") : std::nullopt;
-    const auto path = home ? *home + text.substr(1) : (folder / text).lexically_normal().string();
-    std::error_code counts_as_absent;
-    const bool is_hub_id = is_model && !home && !text.starts_with('.') &&
-                           !std::filesystem::exists(path, counts_as_absent);
-    if (!is_hub_id) *value = path;
+    if (value == settings.end() || value->is_null()) continue;
+    if (option.kind == Option::Kind::path || option.kind == Option::Kind::model) {
+      *value = anchored(text_of(*value), option.kind == Option::Kind::model, folder);
+    } else if (option.placeholder == "NAME=DIR") {
+      for (json& entry : *value) {  // A single value is a range of itself.
+        const std::string text = text_of(entry);
+        const std::size_t source = text.find('=') + 1;
+        entry = text.substr(0, source) + anchored(text.substr(source), true, folder);
+      }
+    }
   }
 }
 

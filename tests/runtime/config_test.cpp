@@ -51,6 +51,17 @@ TEST_CASE_FIXTURE(ConfigFile, "a wrong value is refused, with its key or flag") 
   check_refused("{}", "UTF-8", {{"state_dir", "\xFF"}});
 }
 
+TEST_CASE_FIXTURE(ConfigFile,
+                  "a preloaded adapter has a plain name, and a folder beside the file") {
+  const NodeConfig config = load(R"({"adapters": ["a=./one", "b=org/name"]})");
+  CHECK(std::filesystem::path(config.adapters.at("a")).is_absolute());
+  CHECK(config.adapters.at("b") == "org/name");
+  CHECK(std::filesystem::path(load(R"({"adapters": "a=./one"})").adapters.at("a")).is_absolute());
+  for (const char* wrong : {"one", "=one", "a=", "a/b=one"})
+    check_refused("{}", "NAME=DIR", {{"adapters", wrong}});
+  check_refused(R"({"adapters": ["a=one", "a=two"]})", "two adapters");
+}
+
 TEST_CASE_FIXTURE(ConfigFile, "no setting may be empty") {
   for (const ConfigKey& key : config_keys()) {
     check_refused(fmt::format(R"({{"{}": " "}})", key.name), "empty");
