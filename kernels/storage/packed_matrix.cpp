@@ -77,6 +77,19 @@ bool quantize_column(const PackedMatrix::Source& source, int column, int inputs,
   return true;
 }
 
+template <class Element>
+void widen_rows(const Element* __restrict from, int rows, int width, Rows out) {
+  for (int row = 0; row < rows; ++row, from += panel_width) {
+    float* __restrict const to = out[row];
+    // Nearly every panel is whole, and a constant width needs no loop.
+    if (width == panel_width) {
+      for (int i = 0; i < panel_width; ++i) to[i] = widen(from[i]);
+    } else {
+      for (int i = 0; i < width; ++i) to[i] = widen(from[i]);
+    }
+  }
+}
+
 /// `width` columns of one panel, from `lane` on.
 template <class Group>
 void unpack_lanes(const Group* groups, int inputs, int lane, int width, Rows out) {
@@ -132,12 +145,14 @@ void PackedMatrix::unpack(int first, int count, Rows out) const {
   if (const auto element = element_of(type_)) {
     with_element(*element, [&]<class Element>(Element) {
       const auto* const elements = reinterpret_cast<const Element*>(memory_.get());
-      for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
-        for (std::ptrdiff_t input = 0; input < inputs_; ++input) {
-          const Element* const from = elements + offset + input * panel_width;
-          std::transform(from, from + width, out[input] + done, [](Element e) { return widen(e); });
-        }
-      });
+      // A few rows at a time are written from end to end, which the processor can foresee.
+      constexpr int band = 16;
+      for (int begin = 0; begin < inputs_; begin += band) {
+        for_each_share(inputs_, first, count, [&](std::size_t offset, int done, int width) {
+          const Element* const from = elements + offset + std::ptrdiff_t{begin} * panel_width;
+          widen_rows(from, std::min(band, inputs_ - begin), width, out.from(begin, done));
+        });
+      }
     });
     return;
   }
