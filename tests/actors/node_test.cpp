@@ -210,6 +210,30 @@ TEST_CASE("an actor that crashes is restarted, and its callers get an answer") {
   }
 }
 
+TEST_CASE("an expert keeps what it has learnt when its actors crash") {
+  TestSwarm swarm;
+  TestNode& node = swarm.start("0:4", R"("expert_uids": "e.1", "hidden_dim": 8)");
+  const ExpertForward forward{ExpertUid::parse("e.1")};
+  const Tensor rows = random_tensor({3, 8}, 1);
+  const auto output = [&] {
+    Message reply;
+    wait_until([&] {
+      reply = swarm.client()->rpc().call(node.endpoint, {0, forward, {rows}}, 1min).get();
+      return reply.as<Result>() != nullptr;
+    });
+    return reply.tensors.at(0);
+  };
+  const Tensor fresh = output();
+  swarm.call(node, {0, ExpertBackward{forward}, {rows, rows}}).throw_if_failure();
+  const Tensor trained = output();
+  CHECK_FALSE(same_bits(trained, fresh));
+  for (const char* actor : {"expert e.1", "expert e.1/forward e.1", "training device", "loader"}) {
+    CAPTURE(std::string(actor));
+    node.crash(actor);
+    CHECK(same_bits(output(), trained));
+  }
+}
+
 TEST_CASE("blocks are found by uid, and one that nobody serves is absent") {
   TestSwarm swarm;
   swarm.start("0:2", R"("update_period": "1s", "expiration": "5s")");

@@ -31,7 +31,9 @@ NodeRecord sample_record() {
           .blocks_per_second = 12.5F,
           .capacity = 6,
           .pinned = true,
-          .target = {10, 16}};
+          .target = {10, 16},
+          .experts = 17,
+          .experts_edition = 18};
 }
 
 void check_is_sample(const NodeRecord& record) {
@@ -39,9 +41,16 @@ void check_is_sample(const NodeRecord& record) {
     const ModelCard m = r.model.value_or(ModelCard{});
     return std::tuple(r.endpoint, r.sequence, r.state, r.version, m.digest, m.name, m.revision,
                       m.num_blocks, m.hidden_size, m.context_length, r.blocks, r.arithmetic,
-                      r.blocks_per_second, r.capacity, r.pinned, r.target);
+                      r.blocks_per_second, r.capacity, r.pinned, r.target, r.experts,
+                      r.experts_edition);
   };
   CHECK((fields_of(record) == fields_of(sample_record())));
+}
+
+ExpertSchema sample_schema() {
+  return {"custom",
+          {{DType::i64, {-1, 3}}, {DType::boolean, {-1}}},
+          {{DType::f32, {-1, 2}, Encoding::float16}}};
 }
 
 /// One of each kind, in Body's order, with no field at its default.
@@ -49,6 +58,7 @@ std::vector<Body> sample_bodies() {
   const Failure failure{Fault::busy, "no room"};
   const AdapterChoice choice{"preloaded", {Key{1}, Key{2}}};
   const Forward pass{"digest", {1, 4}, {5, 6}, choice, true};
+  const ExpertUid uid{"ffn", {1, 2}};
   const Hop hop{{{"node.example", 7472}, Key{8}}, 9};
   return {failure,
           Result{},
@@ -63,7 +73,8 @@ std::vector<Body> sample_bodies() {
                    5,
                    6,
                    7,
-                   {{"name", "digest"}}},
+                   {{"name", "digest"}},
+                   sample_schema()},
           pass,
           Backward{pass},
           Cancel{1},
@@ -79,7 +90,11 @@ std::vector<Body> sample_bodies() {
           Pong{},
           PutAdapter{"digest", 1, {2, 3, {{"layer", 4, 5, 6, 0.5F}}}, 7},
           FindAdapter{{1, 3}, choice},
-          AdapterGaps{{1, 2}}};
+          AdapterGaps{{1, 2}},
+          ListExperts{},
+          ExpertList{{{uid, 3}}},
+          ExpertForward{uid},
+          ExpertBackward{{uid}}};
 }
 
 template <class Kind>
@@ -222,6 +237,13 @@ TEST_CASE("messages about adapters keep every field") {
   CHECK((put.layout == AdapterLayout{2, 3, {{"layer", 4, 5, 6, 0.5F}}}));
   CHECK((received<AdapterGaps>().blocks == std::vector{1, 2}));
   CHECK((received<NodeInfo>().adapters == std::vector<NamedAdapter>{{"name", "digest"}}));
+}
+
+TEST_CASE("messages about experts keep every field") {
+  const ExpertUid uid{"ffn", {1, 2}};
+  CHECK((received<ExpertForward>().uid == uid && received<ExpertBackward>().uid == uid));
+  CHECK(received<ExpertList>().updates.at(uid) == 3);
+  CHECK((received<NodeInfo>().expert_schema == sample_schema()));
 }
 
 TEST_CASE("a flat tensor is never rounded") {
@@ -401,7 +423,7 @@ TEST_CASE("an envelope that is foreign or out of range is refused") {
   check_malformed({{of_unknown_kind()}}, "kind 100");
   check_malformed({{encode_envelope({7, Forward{"digest", {3, 2}}})}}, "3:2");
   check_malformed({{encode_envelope({7, NodeInfo{sample_record()}})}}, "impossible");
-  check_malformed({{naming_tensors({{std::bit_cast<DType>(3)}})}}, "type 3");
+  check_malformed({{naming_tensors({{std::bit_cast<DType>(5)}})}}, "type 5");
   check_malformed({{naming_tensors({{.encoding = std::bit_cast<Encoding>(7)}})}}, "encoding 7");
   check_malformed({{naming_tensors({{DType::f16, {1}, Encoding::float16}}), "12"}}, "f32");
   check_malformed({{naming_tensors({{DType::f32, Shape(9, 1)}}), "1234"}}, "dimensions");
