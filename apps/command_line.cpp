@@ -36,7 +36,7 @@ int parse_int(Text text) {
 }
 
 void add_options(CLI::App& app, const std::vector<Option>& options) {
-  for (const auto& [name, placeholder, meaning, take, kind] : options) {
+  for (const auto& [name, placeholder, meaning, take, kind, section] : options) {
     if (kind == Option::Kind::toggle) {
       app.add_flag_callback(flag_for(name), std::bind_front(take, "on"), std::string(meaning));
       continue;
