@@ -1,6 +1,7 @@
 #include "runtime/experts/expert_store.hpp"
 
 #include <charconv>
+#include <ranges>
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -143,10 +144,10 @@ std::optional<ExpertState> ExpertStore::load(const ExpertUid& uid) {
   const fs::path folder = state_->folder / to_string(uid);
   const auto files = files_in(folder, whole_ending);
   std::vector<fs::path> damaged;
-  for (auto file = files.rbegin(); file != files.rend(); ++file) {
-    auto state = read_state(file->second);
+  for (const auto& [number, file] : std::views::reverse(files)) {
+    auto state = read_state(file);
     if (!state) {
-      damaged.push_back(file->second);
+      damaged.push_back(file);
       continue;
     }
     // Set aside, they take no place among those that pruning keeps.
@@ -154,7 +155,7 @@ std::optional<ExpertState> ExpertStore::load(const ExpertUid& uid) {
       std::error_code named_again_next_time;
       fs::rename(path, fs::path(path).replace_extension(damaged_ending), named_again_next_time);
     }
-    if (!damaged.empty()) log::warn("{} goes on from {}", to_string(uid), file->second.string());
+    if (!damaged.empty()) log::warn("{} goes on from {}", to_string(uid), file.string());
     return state;
   }
   if (damaged.empty()) return std::nullopt;

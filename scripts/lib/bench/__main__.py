@@ -36,6 +36,7 @@ OTHER_PARTS = [
     "training",
     "recovery",
     "routing",
+    "experts",
 ]
 
 
@@ -139,6 +140,12 @@ def main() -> None:
         speculation.report(rig.threads, options.rounds or 3)
     if "recovery" in parts:
         recovery.report(models.smollm(), rig.threads, rounds)
+    if "experts" in parts:
+        from bench import experts  # As slow to import.
+
+        disturbance = Disturbance()
+        experts.report(options.deps / "hivemind/bin/python", rig.threads, options.rounds or 3)
+        warn_of(disturbance)
     if "routing" in parts:
         heading("1,000 simulated nodes")
         subprocess.run([BUILD / "tests" / "probe_routing"], check=True)
