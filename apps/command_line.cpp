@@ -43,7 +43,7 @@ void add_options(CLI::App& app, const std::vector<Option>& options) {
     }
     CLI::Option* flag = add_flag(app, name == "model" ? "MODEL" : flag_for(name),
                                  std::string(placeholder), std::string(meaning), take);
-    if (kind == Option::Kind::list) flag->take_all();
+    if (may_repeat(kind)) flag->take_all();
     if (name == "model") flag->multi_option_policy(CLI::MultiOptionPolicy::Throw);
   }
 }

@@ -46,6 +46,8 @@ Start choose_start(const TrainConfig& config, const LanguageModel& model) {
   if (!config.model.adapter) return {lay_out_adapter(settings, model.layers(), context)};
   const AdapterFolder folder(*config.model.adapter, model.layers(), model.checkpoint());
   Start start{folder.read(), folder.digest()};
+  if (folder.has_dropout())
+    log::warn("--adapter sets lora_dropout, but Floret trains without dropout");
   check_adapter_fits(start.adapter, settings, model.layers(), context);
   return start;
 }
@@ -70,6 +72,12 @@ Dataset tokenize(const std::vector<Passage>& passages, const TrainConfig& config
               passages.size());
   }
   return data;
+}
+
+int longest_row_of(const Dataset& data, const Adapter& adapter) {
+  std::size_t tokens = 0;
+  for (const Example& example : data.examples) tokens = std::max(tokens, example.ids.size() - 1);
+  return adapter.ends.layout().prompt_length + static_cast<int>(tokens);
 }
 
 RunIdentity identify(const TrainConfig& config, const LanguageModel& model, const Start& start,
@@ -103,6 +111,7 @@ void run_train(const ConfigFlags& flags) {
   const Start start = choose_start(config, model);
   Dataset data = tokenize(std::exchange(passages, {}), config, model, start.adapter);
   RunIdentity run = identify(config, model, start, data);
+  const int longest_row = longest_row_of(data, start.adapter);
   Course course(std::move(data.examples), config.training);
   run.total_steps = course.total_steps();
 
@@ -116,6 +125,7 @@ void run_train(const ConfigFlags& flags) {
   if (saved) log::info("resuming after step {}", state.step);
   try {
     SwarmObjective objective(model, config.micro_batch_tokens);
+    objective.check_longest_row(longest_row);
     if (!saved && !start.digest) {
       draw_first_values(state.adapter, course.training(), objective, config.training.seed);
     }

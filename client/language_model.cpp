@@ -100,6 +100,7 @@ void LanguageModel::use_adapter(const std::string& source) {
 }
 
 NamedAdapter LanguageModel::preloaded(const std::string& name) {
+  blocks().fastest_legs();  // Waits for nodes that are still starting.
   std::vector<NamedAdapter> found;
   std::string others;
   for (const NamedAdapter& adapter : find_preloaded(*swarm(), card_, name)) {

@@ -7,6 +7,7 @@
 
 #include "client/micro_batch.hpp"
 #include "runtime/base/priority.hpp"
+#include "runtime/training/dataset.hpp"
 
 namespace floret {
 namespace {
@@ -15,6 +16,12 @@ namespace {
 template <class Answer>
 class InFlight {
 public:
+  /// Passes that are left unfinished are told to stop waiting for nodes.
+  explicit InFlight(std::stop_source& stop) : stop_(stop) {}
+  InFlight(const InFlight&) = delete;
+  InFlight& operator=(const InFlight&) = delete;
+  ~InFlight() { stop_.request_stop(); }
+
   template <class Call>
   void begin(Call call) {
     calls_.push_back(std::async(std::launch::async, std::move(call)));
@@ -32,14 +39,13 @@ public:
   }
 
 private:
+  std::stop_source& stop_;
   std::deque<std::future<Answer>> calls_;
 };
 
-double count_targets(std::span<const Example> examples) {
+double targets_of(std::span<const Example> examples) {
   if (examples.empty()) refuse("a loss needs at least one example");
-  double targets = 0;
-  for (const Example& example : examples) targets += example.targets();
-  return targets;
+  return static_cast<double>(count_targets(examples));
 }
 
 }  // namespace
@@ -69,7 +75,8 @@ SwarmObjective::Local& SwarmObjective::local() {
   return *local_;
 }
 
-RemoteBlocks SwarmObjective::blocks_with(const Adapter& adapter) {
+RemoteBlocks SwarmObjective::blocks_with(const Adapter& adapter, std::size_t at_once,
+                                         std::stop_token stop) {
   if (!adapter.ends.layout().low_ranks.empty()) {
     refuse("training adapts only the blocks, but the adapter also has {}",
            adapter.ends.layout().low_ranks.front().layer);
@@ -77,7 +84,7 @@ RemoteBlocks SwarmObjective::blocks_with(const Adapter& adapter) {
   const ModelCard& card = model_.card();
   RemoteBlocks blocks(model_.swarm(), card, {0, card.num_blocks},
                       RemoteAdapter(adapter.blocks, lineage_));
-  blocks.keep_to(local().route_weights);
+  blocks.set_pass_options({local().route_weights, static_cast<int>(at_once), std::move(stop)});
   return blocks;
 }
 
@@ -92,14 +99,15 @@ std::size_t SwarmObjective::window() {
 }
 
 double SwarmObjective::loss(const Adapter& adapter, std::span<const Example> examples) {
-  const double targets = count_targets(examples);
+  const double targets = targets_of(examples);
   const auto batches = MicroBatch::cut(examples, adapter.ends.prompt(), micro_batch_tokens_);
-  const RemoteBlocks blocks = blocks_with(adapter);
   auto& [weights, ends, engine] = local();
   const std::size_t at_once = window();
+  std::stop_source stop;
+  const RemoteBlocks blocks = blocks_with(adapter, at_once, stop.get_token());
 
   double total = 0;
-  InFlight<Tensor> going;
+  InFlight<Tensor> going(stop);
   for (std::size_t begun = 0, done = 0; done < batches.size(); ++done) {
     for (; begun < std::min(done + at_once, batches.size()); ++begun) {
       const MicroBatch& batch = batches[begun];
@@ -113,15 +121,16 @@ double SwarmObjective::loss(const Adapter& adapter, std::span<const Example> exa
 }
 
 Objective::Slope SwarmObjective::slope(const Adapter& adapter, std::span<const Example> examples) {
-  const double targets = count_targets(examples);
+  const double targets = targets_of(examples);
   const auto batches = MicroBatch::cut(examples, adapter.ends.prompt(), micro_batch_tokens_);
-  const RemoteBlocks blocks = blocks_with(adapter);
   auto& [weights, ends, engine] = local();
   const std::size_t at_once = window();
+  std::stop_source stop;
+  const RemoteBlocks blocks = blocks_with(adapter, at_once, stop.get_token());
 
   Slope slope{.gradient = adapter.zeros()};
-  InFlight<Trace> going;
-  InFlight<Gradients> returning;
+  InFlight<Trace> going(stop);
+  InFlight<Gradients> returning(stop);
   for (std::size_t begun = 0, turned = 0, done = 0; done < batches.size();) {
     for (; begun < std::min(done + at_once, batches.size()); ++begun) {
       const MicroBatch& batch = batches[begun];
@@ -144,6 +153,28 @@ Objective::Slope SwarmObjective::slope(const Adapter& adapter, std::span<const E
     returning.begin([&blocks, trace, gradient] { return blocks.backward(trace, gradient); });
   }
   return slope;
+}
+
+void SwarmObjective::check_longest_row(int tokens) {
+  const ModelCard& card = model_.card();
+  const RouteRequest request{card.digest,
+                             {0, card.num_blocks},
+                             local().route_weights,
+                             model_.swarm()->options().allow_mixed};
+  const auto has_route = [&](std::span<const Peer> peers) {
+    std::vector<Peer> able(peers.begin(), peers.end());
+    std::erase_if(able, [&](const Peer& peer) { return peer.info.max_batch_size < tokens; });
+    return fastest_route(able, request).has_value();
+  };
+  if (has_route(model_.swarm()->peers())) return;
+  // Nodes that are merely missing are waited for later.
+  const std::vector<Peer> peers = model_.swarm()->survey(has_route);
+  if (!has_route(peers) && fastest_route(peers, request)) {
+    refuse(
+        "the longest example takes {} positions, which is more than the nodes' max_batch_size; "
+        "raise that, or lower --max-length",
+        tokens);
+  }
 }
 
 Tensor SwarmObjective::embeddings(std::span<const TokenId> ids) {

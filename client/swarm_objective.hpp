@@ -19,12 +19,14 @@ public:
   double loss(const Adapter& adapter, std::span<const Example> examples) override;
   Slope slope(const Adapter& adapter, std::span<const Example> examples) override;
   Tensor embeddings(std::span<const TokenId> ids) override;
+  /// Refuses a row of so many tokens, a prompt included, if some block has no node that takes it.
+  void check_longest_row(int tokens);
 
 private:
   struct Local;
 
   Local& local();
-  RemoteBlocks blocks_with(const Adapter& adapter);
+  RemoteBlocks blocks_with(const Adapter& adapter, std::size_t at_once, std::stop_token stop);
   std::size_t window();
 
   LanguageModel& model_;

@@ -28,7 +28,7 @@ constexpr int peft_default = 8;  // Of both r and lora_alpha.
 constexpr auto descriptive_keys = std::to_array<std::string_view>(
     {"auto_mapping", "base_model_name_or_path", "inference_mode", "peft_version", "revision"});
 constexpr auto descriptive_lora_keys = std::to_array<std::string_view>(
-    {"astra_config", "corda_config", "eva_config", "fan_in_fan_out", "loftq_config", "lora_dropout",
+    {"astra_config", "corda_config", "eva_config", "fan_in_fan_out", "loftq_config",
      "lora_ga_config", "megatron_core", "merge_weights", "qalora_group_size", "runtime_config"});
 // The two sizes are the model's, and the tensor's shape is checked instead.
 constexpr auto descriptive_prompt_keys = std::to_array<std::string_view>(
@@ -182,6 +182,7 @@ void read_lora(Options& options, AdapterConfig& config) {
       });
   const Json stabilized = options.take("use_rslora", false);
   if (!stabilized.is_boolean()) options.reject("use_rslora", "true or false");
+  config.has_dropout = options.take("lora_dropout", 0) != 0;
   config.rank_stabilized = stabilized.get<bool>();
 }
 

@@ -45,6 +45,7 @@ struct AdapterConfig {
   PerLayer rank;
   PerLayer alpha;
   bool rank_stabilized = false;
+  bool has_dropout = false;
 
   /// Whether LoRA adapts a layer of this block, or without one of the ends.
   bool adapts(std::string_view layer, std::optional<int> block) const;

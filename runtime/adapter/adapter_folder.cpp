@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "runtime/adapter/adapter_config.hpp"
+#include "runtime/adapter/adapter_key.hpp"
 #include "runtime/adapter/adapter_tensors.hpp"
 #include "runtime/adapter/folder_names.hpp"
 #include "runtime/base/elements.hpp"
@@ -134,22 +135,13 @@ private:
   bool bare_;
 };
 
-Key digest_of(const AdapterPart& part) {
-  const AdapterLayout& layout = part.layout();
-  std::string sizes = fmt::format("{} {}", layout.prompt_length, layout.hidden_size);
-  for (const LowRank& low : layout.low_ranks) {
-    sizes += fmt::format(" {} {} {} {} {}", low.layer, low.inputs, low.outputs, low.rank,
-                         std::bit_cast<std::uint32_t>(low.scale));
-  }
-  return extend_key(extend_key({}, std::as_bytes(std::span(sizes))), part.values().bytes());
-}
-
 }  // namespace
 
 struct AdapterFolder::State {
   State(const AdapterConfig& config, Repository& folder, const ModelLayers& layers,
         const Checkpoint& model)
-      : tensors(folder),
+      : has_dropout(config.has_dropout),
+        tensors(folder),
         parts(1 + layers.blocks.size(), {.layout = {.hidden_size = layers.hidden_size}}) {
     if (config.method == AdapterConfig::Method::lora) {
       find_lora(config, layers, model);
@@ -160,7 +152,7 @@ struct AdapterFolder::State {
     if (std::ranges::all_of(parts, [](const StoredPart& part) { return part.pieces.empty(); })) {
       refuse("{} adapts none of this model's layers", tensors.source());
     }
-    for (StoredPart& part : parts) part.digest = digest_of(load(part));
+    for (StoredPart& part : parts) part.digest = key_of(0, load(part));
   }
 
   void find_lora(const AdapterConfig& config, const ModelLayers& layers, const Checkpoint& model) {
@@ -197,12 +189,13 @@ struct AdapterFolder::State {
   /// A node reads a block when it moves there, long after it has announced the digest.
   AdapterPart reload(std::size_t index) const {
     AdapterPart part = load(parts.at(index));
-    if (digest_of(part) != parts[index].digest) {
+    if (key_of(0, part) != parts[index].digest) {
       refuse("{} has changed since it was opened", tensors.source());
     }
     return part;
   }
 
+  bool has_dropout;
   AdapterTensors tensors;
   /// The ends, and then the blocks.
   std::vector<StoredPart> parts;
@@ -225,6 +218,8 @@ std::string AdapterFolder::digest() const {
   }
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
+
+bool AdapterFolder::has_dropout() const { return state_->has_dropout; }
 
 AdapterPart AdapterFolder::ends() const { return state_->reload(0); }
 

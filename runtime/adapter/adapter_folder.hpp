@@ -19,6 +19,8 @@ public:
 
   /// In hex. It covers every value, and all else that decides what the adapter does.
   std::string digest() const;
+  /// It plays no part in inference.
+  bool has_dropout() const;
   AdapterPart ends() const;
   AdapterPart block(int index) const;
   Adapter read() const;

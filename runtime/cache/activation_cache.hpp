@@ -13,6 +13,7 @@ class ActivationCache {
 public:
   explicit ActivationCache(std::uint64_t budget) : budget_(budget) {}
 
+  bool could_hold(std::uint64_t bytes) const { return bytes <= budget_; }
   /// Keeps them if there is room. Backward passes come in the order of the forward ones, so recent
   /// entries do not give way: each would go just before it was wanted.
   void offer(const PeerId& owner, const Forward& pass, std::vector<Tensor> inputs, Time now);

@@ -49,9 +49,7 @@ void add_adapter(Config& config, Text entry) {
     refuse("'{}' is not NAME=DIR, with a name of up to {} letters, digits, '-', '_' and '.'", entry,
            longest_name);
   }
-  if (!config.adapters.emplace(name, entry.substr(name.size() + 1)).second) {
-    refuse("two adapters are named {}", name);
-  }
+  config.adapters[name] = entry.substr(name.size() + 1);
   if (config.adapters.size() > most) refuse("a node may preload {} adapters", most);
 }
 
@@ -72,9 +70,9 @@ constexpr auto keys = std::to_array<ConfigKey>({
     {"kv_cache_size", "SIZE", "The KV cache's budget (default: 8192 tokens for each block)",
      [](Config& c, Text v) { c.kv_cache_size = parse_size(v); }},
     {"prefix_cache", "on|off", "Keep pages for a client's prompts that begin alike (default: on)",
-     [](Config& c, Text v) { c.prefix_cache = parse_switch(v); }},
+     [](Config& c, Text v) { c.prefix_cache = parse_switch(v); }, on_off},
     {"adapters", "NAME=DIR", "Preloads an adapter, which clients then ask for by name; may repeat",
-     add_adapter, list},
+     add_adapter, named_models},
     {"adapter_cache_size", "SIZE",
      "For clients' adapters, of which one may take half (default: 1GiB)",
      [](Config& c, Text v) { c.adapter_cache_size = parse_size(v); }},

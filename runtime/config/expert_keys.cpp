@@ -27,9 +27,8 @@ Optimizer parse_optimizer(Text text) {
 }
 
 void add_uids(Config& config, Text text) {
-  for (const std::string_view uid : split(text, ", ")) {
-    if (!config.experts.uids.insert(ExpertUid::parse(uid)).second) refuse("{} is named twice", uid);
-  }
+  for (const std::string_view uid : split(text, ", "))
+    config.experts.uids.insert(ExpertUid::parse(uid));
 }
 
 void set_checkpoint_period(Config& config, Text text) {

@@ -48,10 +48,10 @@ void apply_value(Options options, std::string_view name, const json& value,
                  const std::string& origin) try {
   const Option& option = find_option(options, name);
   if (value.is_null()) return;
-  const bool is_switch = option.kind == Option::Kind::toggle || option.placeholder == "on|off";
+  const bool is_switch = option.kind == Option::Kind::toggle || option.kind == Option::Kind::on_off;
   if (is_switch && value.is_boolean()) {
     option.take(value.get<bool>() ? "on" : "off");
-  } else if (option.kind == Option::Kind::list && value.is_array()) {
+  } else if (may_repeat(option.kind) && value.is_array()) {
     for (const json& item : value) option.take(text_of(item));
   } else {
     option.take(text_of(value));
@@ -100,7 +100,7 @@ void anchor_paths(Options options, json& settings, const std::filesystem::path& 
     if (value == settings.end() || value->is_null()) continue;
     if (option.kind == Option::Kind::path || option.kind == Option::Kind::model) {
       *value = anchored(text_of(*value), option.kind == Option::Kind::model, folder);
-    } else if (option.placeholder == "NAME=DIR") {
+    } else if (option.kind == Option::Kind::named_models) {
       for (json& entry : *value) {  // A single value is a range of itself.
         const std::string text = text_of(entry);
         const std::size_t source = text.find('=') + 1;
@@ -136,7 +136,7 @@ json merge_settings(Options scratch, const std::optional<std::filesystem::path>&
   }
   for (const auto& [key, value] : flags) {
     apply_value(scratch, key, value, flag_for(key));
-    if (find_option(scratch, key).kind == Option::Kind::list) {
+    if (may_repeat(find_option(scratch, key).kind)) {
       settings[key].push_back(value);
     } else {
       settings[key] = value;

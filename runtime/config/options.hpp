@@ -16,10 +16,12 @@ namespace floret {
 struct Option {
   enum class Kind {
     value,
-    list,    ///< The flag may repeat, and the file may give an array.
-    toggle,  ///< A flag without a value, which gives "on".
-    path,    ///< In a file, relative to that file.
-    model,   ///< Such a path, or a Hub id.
+    on_off,        ///< A file may also give true or false.
+    list,          ///< The flag may repeat, and the file may give an array.
+    toggle,        ///< A flag without a value, which gives "on".
+    path,          ///< In a file, relative to that file.
+    model,         ///< Such a path, or a Hub id.
+    named_models,  ///< A list of those, each after a name and "=".
   };
 
   std::string_view name;
@@ -30,6 +32,10 @@ struct Option {
   Kind kind = Kind::value;
   std::string_view section;  ///< An object of the file in which the key may also stand.
 };
+
+inline bool may_repeat(Option::Kind kind) {
+  return kind == Option::Kind::list || kind == Option::Kind::named_models;
+}
 
 /// A value from the command line.
 struct ConfigOverride {

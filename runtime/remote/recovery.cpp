@@ -24,7 +24,7 @@ std::string hint_about(const Swarm& swarm, std::span<const Peer> peers, const Mo
   for (const Peer& peer : peers) {
     const NodeRecord& record = peer.info.record;
     if (record.state == NodeState::joining && would_help(record)) {
-      return fmt::format("the node at {} is still loading them; raise --timeout",
+      return fmt::format("the node at {} is still loading them, and --timeout must allow for that",
                          to_string(record.endpoint.address));
     }
   }
@@ -114,7 +114,9 @@ Route Recovery::find_route(const RouteRequest& request, const Planner& plan) {
     // Even a timeout of zero gets one real look.
     const Time until = std::max(deadline(), Clock::now() + 250ms);
     if (auto route = route_through(swarm_.survey(is_good, until))) return *route;
-    if (time_left() == 0s) throw Error(Fault::gone, explain_no_route(swarm_, model_, request));
+    if (time_left() == 0s || stop_.stop_requested()) {
+      throw Error(Fault::gone, explain_no_route(swarm_, model_, request));
+    }
     if (Clock::now() - start > long_wait && time_left() > long_wait &&
         !std::exchange(said_so, true)) {
       log::info("waiting for nodes: {}", explain_no_route(swarm_, model_, request));
@@ -129,17 +131,20 @@ std::optional<Route> Recovery::plan_around_failures(std::span<const Peer> peers,
                                                     const Planner& plan) const {
   return plan_preferring(peers, request, plan, [&](const Peer& peer) {
     const auto record = failed_.find(peer.info.record.endpoint);
-    return record == failed_.end() || (record->second.failures < 2 && !record->second.overflowed);
+    return record == failed_.end() || !record->second.is_last_resort;
   });
 }
 
 void Recovery::survive(const NodeError& error) {
-  if (error.fault() == Fault::mistake) throw Error(error);
+  if ((error.fault() == Fault::mistake && !error.is_own_limit) || stop_.stop_requested())
+    throw Error(error);
   const bool is_first = failed_.empty();
   Record& record = failed_[error.node()];
   ++record.failures;
   // It was chosen again only because nobody else could do better.
   if (error.overflowed && std::exchange(record.overflowed, true)) throw Error(error);
+  if (error.is_own_limit && record.is_last_resort) throw Error(error);
+  record.is_last_resort = record.failures >= 2 || error.overflowed || error.is_own_limit;
   // A lost connection is banned where it is noticed, and a node may be busy or leave in good faith.
   if (error.fault() == Fault::internal && !error.overflowed) swarm_.ban(error.node());
   swarm_.doubt(error.node());

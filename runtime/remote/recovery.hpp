@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <stop_token>
 
 #include "runtime/remote/swarm.hpp"
 
@@ -16,6 +17,8 @@ public:
 
   /// Its output was not finite, which the input may just as well have caused.
   bool overflowed = false;
+  /// It refused by a limit of its own, which another node may not have.
+  bool is_own_limit = false;
 
 private:
   Endpoint node_;
@@ -35,7 +38,9 @@ std::optional<Route> plan_preferring(std::span<const Peer> peers, const RouteReq
 /// waiting for nodes, and it pauses a little longer after each failure.
 class Recovery {
 public:
-  Recovery(Swarm& swarm, const ModelCard& model) : swarm_(swarm), model_(model) {}
+  /// After a stop request it waits for no more nodes.
+  Recovery(Swarm& swarm, const ModelCard& model, std::stop_token stop = {})
+      : swarm_(swarm), model_(model), stop_(std::move(stop)) {}
 
   /// Waits for the swarm to cover the blocks, and otherwise fails naming those that it lacks.
   Route find_route(const RouteRequest& request, const Planner& plan);
@@ -63,6 +68,7 @@ private:
   struct Record {
     int failures = 0;
     bool overflowed = false;
+    bool is_last_resort = false;
   };
 
   std::optional<Route> plan_around_failures(std::span<const Peer> peers,
@@ -72,6 +78,7 @@ private:
 
   Swarm& swarm_;
   const ModelCard& model_;
+  std::stop_token stop_;
   std::optional<Time> deadline_;
   Duration next_pause_{};
   std::map<Endpoint, Record> failed_;

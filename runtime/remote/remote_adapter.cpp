@@ -10,6 +10,19 @@
 #include "runtime/remote/recovery.hpp"
 
 namespace floret {
+namespace {
+
+// Far below what a connection may have queued.
+constexpr std::size_t most_unconfirmed_bytes = 32U << 20U;
+
+void await_receipts(const Leg& leg, std::vector<std::future<Message>> receipts) try {
+  for (auto& receipt : receipts) check_outputs(leg, receipt.get(), {});
+} catch (NodeError& error) {
+  error.is_own_limit = error.fault() == Fault::mistake;
+  throw;
+}
+
+}  // namespace
 
 struct RemoteAdapter::OwnParts {
   std::vector<AdapterPart> parts;
@@ -53,13 +66,18 @@ void RemoteAdapter::deliver(Swarm& swarm, const ModelCard& model, const Leg& leg
   if (!gaps) throw NodeError(leg, {Fault::internal, "it did not say what it lacks of the adapter"});
 
   std::vector<std::future<Message>> receipts;
+  std::size_t unconfirmed = 0;
   for (int block = leg.blocks.begin; block < leg.blocks.end; ++block) {
     if (!contains(gaps->blocks, block)) continue;
     const AdapterPart& part = own_->parts[block];
     receipts.push_back(
         call({0, PutAdapter{model.digest, block, part.layout(), own_->lineage}, {part.values()}}));
+    unconfirmed += part.values().bytes().size();
+    if (unconfirmed < most_unconfirmed_bytes) continue;
+    await_receipts(leg, std::exchange(receipts, {}));
+    unconfirmed = 0;
   }
-  for (auto& receipt : receipts) check_outputs(leg, receipt.get(), {});
+  await_receipts(leg, std::move(receipts));
 }
 
 std::vector<NamedAdapter> find_preloaded(Swarm& swarm, const ModelCard& model,

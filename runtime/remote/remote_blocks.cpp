@@ -81,7 +81,7 @@ Tensor RemoteBlocks::forward(const Tensor& input) const {
 }
 
 Tensor RemoteBlocks::backward(const Tensor& input, const Tensor& output_gradient) const {
-  Trace untraced{lengths_of(input, model_), {{blocks_, flattened(input)}}, weights_};
+  Trace untraced{lengths_of(input, model_), {{blocks_, flattened(input)}}, pass_options_.weights};
   check_input(untraced.lengths, flattened(input), model_);
   check_gradient(output_gradient, input.shape());
   return backward(std::move(untraced), flattened(output_gradient)).input.reshape(input.shape());
@@ -97,14 +97,16 @@ Trace RemoteBlocks::trace(std::span<const int> lengths, const Tensor& input) con
 
 Trace RemoteBlocks::go_forward(std::span<const int> lengths, const Tensor& input, bool keep) const {
   check_input(lengths, input, model_);
-  Trace start{.lengths = {lengths.begin(), lengths.end()}, .weights = weights_};
-  return TrainingCall(*swarm_, model_, adapter_, std::move(start)).forward(blocks_, input, keep);
+  Trace start{.lengths = {lengths.begin(), lengths.end()}, .weights = pass_options_.weights};
+  return TrainingCall(*swarm_, model_, adapter_, std::move(start), pass_options_)
+      .forward(blocks_, input, keep);
 }
 
 Gradients RemoteBlocks::backward(Trace trace, const Tensor& output_gradient) const {
   if (trace.spans.empty()) refuse("the trace is of no forward pass");
   check_gradient(output_gradient, trace.spans.front().input.shape());
-  return TrainingCall(*swarm_, model_, adapter_, std::move(trace)).backward(output_gradient);
+  return TrainingCall(*swarm_, model_, adapter_, std::move(trace), pass_options_)
+      .backward(output_gradient);
 }
 
 InferenceSession RemoteBlocks::open_session(SessionOptions options) const {

@@ -31,8 +31,7 @@ public:
   /// The same, for a backward pass to follow.
   Trace trace(std::span<const int> lengths, const Tensor& input) const;
   Gradients backward(Trace trace, const Tensor& output_gradient) const;
-  /// From now on forward and backward use only nodes with this weight type, unless it may be mixed.
-  void keep_to(std::string weights) { weights_ = std::move(weights); }
+  void set_pass_options(PassOptions options) { pass_options_ = std::move(options); }
 
   InferenceSession open_session(SessionOptions options = {}) const;
 
@@ -43,7 +42,7 @@ private:
   ModelCard model_;
   BlockRange blocks_;
   RemoteAdapter adapter_;
-  std::optional<std::string> weights_;
+  PassOptions pass_options_;
 };
 
 /// "DIGEST.INDEX"

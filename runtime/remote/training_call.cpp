@@ -71,9 +71,7 @@ std::vector<Tensor> TrainingCall::run(const Leg& leg, const std::vector<Tensor>&
     for (const Tensor& tensor : tensors) request.tensors.push_back(tensor.slice(begin, end));
     shapes.front() = request.tensors.front().shape();
     const Message reply =
-        swarm_.rpc()
-            .call(leg.node.record.endpoint, std::move(request), swarm_.options().request_timeout)
-            .get();
+        swarm_.rpc().call(leg.node.record.endpoint, std::move(request), timeout_).get();
     check_outputs(leg, reply, shapes);
     outputs.push_back(reply.tensors.front());
     if (answer.size() > 1) answer.back().add(reply.tensors.back());

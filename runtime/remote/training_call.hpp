@@ -25,16 +25,27 @@ struct Gradients {
   std::map<int, Tensor> adapter;
 };
 
+struct PassOptions {
+  /// The one weight type to use, unless the swarm's options allow a mix.
+  std::optional<std::string> weights;
+  /// How many calls the client keeps under way. Each may have to wait for all the others.
+  int calls_at_once = 1;
+  /// Ends a wait for nodes.
+  std::stop_token stop;
+};
+
 /// One forward or backward call: it picks a node for each leg, and another when that one fails.
 class TrainingCall {
 public:
   /// The trace has the rows' lengths, and the weight type to keep to, if there is one yet.
-  TrainingCall(Swarm& swarm, const ModelCard& model, const RemoteAdapter& adapter, Trace trace)
+  TrainingCall(Swarm& swarm, const ModelCard& model, const RemoteAdapter& adapter, Trace trace,
+               const PassOptions& options)
       : swarm_(swarm),
         model_(model),
         adapter_(adapter),
         trace_(std::move(trace)),
-        recovery_(swarm, model) {}
+        timeout_(swarm.options().request_timeout * options.calls_at_once),
+        recovery_(swarm, model, options.stop) {}
 
   /// With `keep`, the nodes are told that a backward pass will follow.
   Trace forward(BlockRange blocks, const Tensor& input, bool keep);
@@ -52,6 +63,7 @@ private:
   const ModelCard& model_;
   const RemoteAdapter& adapter_;
   Trace trace_;
+  Duration timeout_;
   Recovery recovery_;
   std::mt19937_64 random_{random_id()};
 };

@@ -32,6 +32,7 @@ TrainingJob::TrainingJob(Host& host, const Caller& caller, const Message& reques
     refuse("the gradients of blocks {} would pass a message's limit of {}; lower the rank",
            to_string(asked_.blocks), format_size(max_message_bytes));
   }
+  asked_.keep &= host.activation_cache()->could_hold(input_bytes * asked_.blocks.size());
   const std::size_t copies = backward || asked_.keep ? asked_.blocks.size() + 2 : 2;
   hold(asked_.blocks, copies * input_bytes + adapter_bytes);
 }
@@ -54,7 +55,8 @@ bool TrainingJob::resume(Outcome outcome, Time now) {
     --block_;
   } else {
     if (!gradient_ && !asked_.keep) inputs_.clear();
-    inputs_.push_back(std::move(output));
+    // A share of a batch's output would keep all of that alive.
+    inputs_.push_back(asked_.keep ? output.clone() : std::move(output));
     ++block_;
   }
   submit_next();

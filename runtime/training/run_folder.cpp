@@ -21,14 +21,16 @@ RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
     refuse("{} is not empty; add --resume to continue its run, or use another --out",
            path_.string());
   }
-  // A run writes its checkpoint first, so this adapter is the result of some other.
-  if (!fs::exists(checkpoint()) && fs::exists(path_ / "adapter_model.safetensors")) {
-    refuse(
-        "{} holds an adapter, but no checkpoint to resume from; to train it further, give it as "
-        "--adapter and use another --out",
-        path_.string());
-  }
   remove_drafts(path_);
+  if (fs::exists(checkpoint())) return;
+  // A run writes nothing but metrics before its checkpoint, so anything else is another's.
+  for (const fs::path& file : fs::directory_iterator(path_)) {
+    if (file == metrics()) continue;
+    refuse(
+        "{} holds {}, but no checkpoint to resume from; use another --out. An adapter can be "
+        "trained further as --adapter",
+        path_.string(), file.filename().string());
+  }
 }
 
 RunFolder::~RunFolder() {

@@ -120,7 +120,7 @@ std::vector<Option> training_options(TrainingSettings& settings) {
       {"held_out", "SHARE", "Of the examples, to evaluate on; 0 is none (default: 0.1)",
        [&](Text v) { s.held_out = parse_share(v); }},
       {"shuffle", "on|off", "Off keeps the file's order, and holds out its end (default: on)",
-       [&](Text v) { s.shuffle = parse_switch(v); }},
+       [&](Text v) { s.shuffle = parse_switch(v); }, Option::Kind::on_off},
       {"seed", "S", "For the split, the order and the first values (default: 0)",
        [&](Text v) { s.seed = static_cast<std::uint64_t>(parse_integer(v)); }},
 

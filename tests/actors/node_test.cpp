@@ -210,6 +210,20 @@ TEST_CASE("an actor that crashes is restarted, and its callers get an answer") {
   }
 }
 
+TEST_CASE("an adapter goes round a node that has no room for it, if there is a way round") {
+  TestSwarm swarm;
+  swarm.start("0:4", R"("adapter_cache_size": 0)");
+  const AdapterPart prompt({1, width}, random_tensor({width}, 1));
+  const RemoteBlocks adapted(swarm.client(), swarm.model(), {0, depth},
+                             RemoteAdapter(std::vector(depth, prompt)));
+  const Tensor input = random_tensor({1, 3, width}, 2);
+  check_fails(Fault::mistake, "adapter_cache_size", [&] { adapted.forward(input); });
+  swarm.start("0:4");
+  wait_until([&] { return swarm.client()->survey().size() == 2; });
+  const Tensor output = adapted.open_session().step(input);
+  for (int call = 0; call < 10; ++call) CHECK(same_bits(adapted.forward(input), output));
+}
+
 TEST_CASE("an expert keeps what it has learnt when its actors crash") {
   TestSwarm swarm;
   TestNode& node = swarm.start("0:4", R"("expert_uids": "e.1", "hidden_dim": 8)");

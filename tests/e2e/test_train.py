@@ -86,6 +86,13 @@ def assert_alike(run, reference):
         np.testing.assert_allclose(run.adapter()[name], values, rtol=0, atol=1e-4)
 
 
+def test_an_example_too_long_for_the_nodes_is_refused_before_any_step(swarm, model, data):
+    swarm.serve(model, ["0:4"], max_batch_size=4, **BRISK)
+    run = Run(swarm, model, data)
+    assert "--max-length" in run.train(status=2)
+    run.train(max_length=5, steps=1)
+
+
 def test_mistakes_show_before_the_swarm_is_contacted(swarm, model, data):
     run = Run(swarm, model, data, **NO_SWARM)
     assert "did you mean q_proj?" in run.train(2, lora_targets="qproj")

@@ -59,7 +59,7 @@ TEST_CASE_FIXTURE(ConfigFile,
   CHECK(std::filesystem::path(load(R"({"adapters": "a=./one"})").adapters.at("a")).is_absolute());
   for (const char* wrong : {"one", "=one", "a=", "a/b=one"})
     check_refused("{}", "NAME=DIR", {{"adapters", wrong}});
-  check_refused(R"({"adapters": ["a=one", "a=two"]})", "two adapters");
+  CHECK(load(R"({"adapters": "a=one"})", {{"adapters", "a=two"}}).adapters.at("a") == "two");
 }
 
 TEST_CASE_FIXTURE(ConfigFile, "no setting may be empty") {
