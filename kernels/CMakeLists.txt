@@ -2,7 +2,7 @@ floret_layer(kernels PUBLIC floret_runtime PRIVATE LibTorch ${CMAKE_DL_LIBS})
 
 # -O3 unrolls the tiles into registers, and vectorises the plain loops.
 set_source_files_properties(
-  ops/tuned_attention.cpp ops/tuned_form.cpp
+  experts/feed_forward.cpp ops/tuned_attention.cpp ops/tuned_form.cpp
   simd/avx2.cpp simd/avx512.cpp simd/neon.cpp simd/neon_dot.cpp simd/portable.cpp
   storage/kv_store.cpp storage/packed_matrix.cpp storage/quantizer.cpp
   PROPERTIES COMPILE_OPTIONS -O3)

@@ -2,12 +2,14 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
+#include "kernels/experts/feed_forward.hpp"
 #include "kernels/experts/module.hpp"
 #include "runtime/base/text.hpp"
 
@@ -61,9 +63,22 @@ at::Tensor norm(const Weights& weights, const std::string& name, const at::Tenso
                         epsilon);
 }
 
+/// Two linear layers around a GELU. Only LibTorch's form can be differentiated.
+at::Tensor two_layers(const Weights& weights, const std::string& first, const std::string& second,
+                      const at::Tensor& x) {
+  if (at::GradMode::is_enabled())
+    return linear(weights, second, at::gelu(linear(weights, first, x), "tanh"));
+  const auto dense = [&](const std::string& name) {
+    return Dense{from_torch(weights.at(name + ".weight")), from_torch(weights.at(name + ".bias"))};
+  };
+  const Tensor tokens = from_torch(x.flatten(0, -2));
+  return to_torch(feed_forward(tokens, dense(first), dense(second), at::get_num_threads()))
+      .view_as(x);
+}
+
 at::Tensor ffn(const Weights& weights, const TorchTensors& inputs) {
-  const at::Tensor inner = at::gelu(linear(weights, "ffn", inputs[0]), "tanh");
-  return norm(weights, "layer_norm", inputs[0] + linear(weights, "ffn_output", inner), 1e-12);
+  const at::Tensor& x = inputs[0];
+  return norm(weights, "layer_norm", x + two_layers(weights, "ffn", "ffn_output", x), 1e-12);
 }
 
 /// A row that is all padding attends to nothing, for which LibTorch gives zeros.
@@ -80,8 +95,7 @@ at::Tensor transformer(const Weights& weights, const TorchTensors& inputs) {
           .flatten(2);
   const at::Tensor x =
       norm(weights, "norm1", inputs[0] + linear(weights, "self_attn.out_proj", attended), 1e-5);
-  const at::Tensor inner = at::gelu(linear(weights, "linear1", x), "tanh");
-  return norm(weights, "norm2", x + linear(weights, "linear2", inner), 1e-5);
+  return norm(weights, "norm2", x + two_layers(weights, "linear1", "linear2", x), 1e-5);
 }
 
 at::Tensor nop(const Weights&, const TorchTensors& inputs) { return inputs[0]; }

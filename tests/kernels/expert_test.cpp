@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <random>
 #include <thread>
 
+#include "kernels/experts/feed_forward.hpp"
 #include "tests/support/checks.hpp"
 
 namespace floret::test {
@@ -31,6 +34,43 @@ bool same(const ExpertState& a, const ExpertState& b) {
          std::ranges::equal(a.tensors, b.tensors, [](const auto& x, const auto& y) {
            return x.first == y.first && std::ranges::equal(x.second.bytes(), y.second.bytes());
          });
+}
+
+/// One token through one layer, in double precision.
+std::vector<double> through(const Dense& layer, const std::vector<double>& x) {
+  std::vector<double> y(layer.bias.floats().begin(), layer.bias.floats().end());
+  const float* weight = layer.weight.floats().data();
+  for (double& sum : y) {
+    for (const double input : x) sum += input * *weight++;
+  }
+  return y;
+}
+
+TEST_CASE("an expert's feed-forward layers are right at sizes that fill no tile") {
+  std::mt19937 random(1);
+  const auto noise = [&](const Shape& shape) {
+    Tensor tensor(DType::f32, shape);
+    for (float& value : tensor.floats())
+      value = std::uniform_real_distribution(-0.3F, 0.3F)(random);
+    return tensor;
+  };
+  for (const auto& [tokens, outer, inner, threads] :
+       {std::array{1, 1, 4, 1}, {17, 131, 803, 1}, {70, 5, 20, 3}, {531, 19, 130, 2}}) {
+    const Dense first{noise({inner, outer}), noise({inner})};
+    const Dense second{noise({outer, inner}), noise({outer})};
+    const Tensor x = noise({tokens, outer});
+    const Tensor y = feed_forward(x, first, second, threads);
+    int wrong = 0;
+    for (int token = 0; token < tokens; ++token) {
+      const auto row = x.slice(token, token + 1).floats();
+      std::vector<double> hidden = through(first, {row.begin(), row.end()});
+      for (double& h : hidden)
+        h *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (h + 0.044715 * h * h * h))) / 2;
+      wrong += !std::ranges::equal(y.slice(token, token + 1).floats(), through(second, hidden),
+                                   [](double a, double b) { return std::abs(a - b) < 1e-5; });
+    }
+    CHECK_MESSAGE(wrong == 0, "of " << tokens);
+  }
 }
 
 TEST_CASE("an expert's first weights follow from the seed and its uid") {
