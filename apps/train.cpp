@@ -125,7 +125,7 @@ void run_train(const ConfigFlags& flags) {
   if (saved) log::info("resuming after step {}", state.step);
   try {
     SwarmObjective objective(model, config.micro_batch_tokens);
-    objective.check_longest_row(longest_row);
+    if (state.step < course.total_steps()) objective.check_longest_row(longest_row);
     if (!saved && !start.digest) {
       draw_first_values(state.adapter, course.training(), objective, config.training.seed);
     }
