@@ -1,1 +1,11 @@
 floret_layer(client PUBLIC floret_kernels)
+
+# The experts' modules show LibTorch in their header, so they are a target of their own.
+get_target_property(sources floret_client SOURCES)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/experts/remote_modules.cpp)
+set_target_properties(floret_client PROPERTIES SOURCES "${sources}")
+add_library(floret_mixture STATIC EXCLUDE_FROM_ALL experts/remote_modules.cpp)
+target_link_libraries(floret_mixture PUBLIC floret_runtime LibTorch PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(floret_mixture SYSTEM PUBLIC ${torch_headers}/torch/csrc/api/include)
+# It only calls LibTorch, so optimising it just slows the build.
+target_compile_options(floret_mixture PRIVATE -O0)

@@ -88,9 +88,9 @@ public:
     }
 
     void keep(const UidPrefix& prefix, Listing listing) {
-      const std::size_t size =
-          1 + listing.names.size() + listing.branches.size() + listing.experts.size();
-      if (listings.try_emplace(prefix, std::move(listing)).second) entries += size;
+      if (listings.contains(prefix)) return;
+      entries += 1 + listing.names.size() + listing.branches.size() + listing.experts.size();
+      listings[prefix] = std::move(listing);
     }
   };
 

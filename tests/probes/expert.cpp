@@ -16,6 +16,7 @@ json describe(std::span<const TensorHeader> headers) {
 
 struct Probe {
   std::shared_ptr<ExpertDirectory> directory;
+  std::map<ExpertUid, RemoteExpert> experts;
   std::map<ExpertUid, RemoteExpert::Pass> last_passes;
 
   json answer(const json& job) {
@@ -23,22 +24,23 @@ struct Probe {
     if (verb == "find") return find(job);
     if (verb == "search") return search(job);
     if (verb == "nodes_asked") return directory->nodes_asked();
-    const RemoteExpert expert(directory, ExpertUid::parse(job.at("uid").get<std::string>()));
+    const auto uid = ExpertUid::parse(job.at("uid").get<std::string>());
+    const RemoteExpert& expert = experts.try_emplace(uid, directory, uid).first->second;
     if (verb == "schema") {
       const auto& [type, inputs, outputs] = expert.schema();
       return {{"type", type}, {"inputs", describe(inputs)}, {"outputs", describe(outputs)}};
     }
     if (verb == "forward") {
-      last_passes[expert.uid()] = expert.forward(load_tensors(job.at("inputs")));
-      return save_tensors(last_passes[expert.uid()].outputs);
+      last_passes[uid] = expert.forward(load_tensors(job.at("inputs")));
+      return save_tensors(last_passes[uid].outputs);
     }
     if (verb != "backward") refuse("cannot {}", verb);
-    return save_tensors(
-        expert.backward(last_passes.at(expert.uid()), load_tensors(job.at("gradients"))));
+    return save_tensors(expert.backward(last_passes.at(uid), load_tensors(job.at("gradients"))));
   }
 
   json find(const json& job) const {
     std::vector<ExpertUid> uids;
+    uids.reserve(job.at("uids").size());
     for (const json& uid : job.at("uids")) uids.push_back(ExpertUid::parse(uid.get<std::string>()));
     json addresses = json::array();
     for (const auto& host : directory->find(uids))
