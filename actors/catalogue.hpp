@@ -97,7 +97,7 @@ using BlockActor = caf::typed_actor<Asked<Box<Children>, msg::children>>;
 using ExpertActor = caf::typed_actor<
     // Its pools.
     Asked<Box<Children>, msg::children>,
-    // Has the loader save it, every checkpoint_period.
+    // Has a loader save it, every checkpoint_period.
     Told<msg::tick>>;
 
 /// The node's signed, expiring record in the DHT, and the listings of its experts.

@@ -1,4 +1,6 @@
 #include "actors/module_pools.hpp"
+#include "kernels/experts/expert_keeper.hpp"
+#include "runtime/experts/batch_size.hpp"
 
 namespace floret {
 namespace {
@@ -9,7 +11,9 @@ public:
 
   ExpertShell(Handle::pointer self, Context context, ExpertUid uid)
       : self_(self), context_(std::move(context)), uid_(std::move(uid)), pools_(self) {
-    pools_.start(context_, to_string(uid_),
+    const int rows = most_rows(context_->find(&Roster::keeper)->factory().schema(),
+                               context_->config.max_batch_size);
+    pools_.start(context_, to_string(uid_), rows,
                  [this](const Pools& pools) { context_->roster->experts[uid_].pools = pools; });
     tell(context_->find(&Roster::node), msg::loaded_v, msg::experts_v);
     schedule_save();
@@ -26,7 +30,7 @@ private:
   // The period starts when a save ends, so a slow disk gets no backlog.
   void save() {
     ask(
-        self_, context_->find(&Roster::loader), [this](bool) { schedule_save(); },
+        self_, context_->find(&Roster::saver), [this](bool) { schedule_save(); },
         [this](const caf::error& cause) {
           if (const auto error = from_caf(cause)) {
             log::warn("{} keeps its earlier checkpoints, and will try again: {}", to_string(uid_),

@@ -104,7 +104,8 @@ void Hosting::opened(const Box<ModelCard>& model) {
   start_device("device", &Roster::device, Work::inference);
   start_device("training device", &Roster::training_device, Work::training);
   children_.start("inference pool", [this] {
-    const PoolActor pool = spawn_pool(self_->system(), context_, Work::inference, "inference");
+    const PoolActor pool = spawn_pool(self_->system(), context_, Work::inference, "inference",
+                                      context_->config.max_batch_size);
     return context_->roster->inference = pool;
   });
   phase_ = Phase::choosing;

@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "actors/node_context.hpp"
 #include "kernels/experts/expert_keeper.hpp"
+#include "runtime/experts/batch_size.hpp"
 #include "runtime/model/model_card.hpp"
 #include "runtime/placement/memory.hpp"
 #include "runtime/placement/speed_cache.hpp"
@@ -49,7 +52,13 @@ private:
   std::shared_ptr<ExpertKeeper> keeper() const { return context_->find(&Roster::keeper); }
 
   std::uint64_t expert_bytes() const {
-    return keeper() ? keeper()->factory().bytes_each() * context_->config.experts.size() : 0;
+    if (!keeper()) return 0;
+    constexpr std::uint64_t scratch_copies = 12;  // Of a batch, in a backward pass.
+    const ExpertFactory& factory = keeper()->factory();
+    const NodeConfig& config = context_->config;
+    return factory.bytes_each() * config.experts.size() +
+           scratch_copies * row_bytes(factory.schema()) *
+               most_rows(factory.schema(), config.max_batch_size);
   }
 
   Box<Uids> open_experts() {
@@ -68,7 +77,12 @@ private:
   }
 
   Box<Uids> load_experts(const Box<Uids>& uids) {
-    for (const ExpertUid& uid : *uids) {
+    // Wrong settings must show on the saved experts, before new ones are saved beside them.
+    std::vector<ExpertUid> in_order(uids->begin(), uids->end());
+    std::ranges::partition(in_order, [saved = keeper()->saved()](const ExpertUid& uid) {
+      return saved.contains(uid);
+    });
+    for (const ExpertUid& uid : in_order) {
       if (context_->stopping.stop_requested()) break;
       const std::shared_ptr<Expert> module = keeper()->load(uid);
       context_->roster->experts[uid].module = module;

@@ -47,6 +47,7 @@ public:
     start_child("announcer", &Roster::announcer, spawn_announcer);
     start_child("lookout", &Roster::lookout, spawn_lookout);
     start_child("loader", &Roster::loader, spawn_loader);
+    if (context_->config.experts.checkpoint_dir) start_child("saver", &Roster::saver, spawn_loader);
     start_senders();
     start_transport();
     tick();

@@ -37,6 +37,7 @@ struct Roster {
   NodeActor node;
   LookoutActor lookout;
   LoaderActor loader;
+  LoaderActor saver;  ///< Another, so that experts' checkpoints do not wait for a block's download.
   AnnouncerActor announcer;
   DeviceActor device;
   DeviceActor training_device;
@@ -47,7 +48,7 @@ struct Roster {
   std::map<PeerId, HandlerActor> handlers;
   std::shared_ptr<const Model> model;
   std::map<std::string, AdapterFolder> adapters;  ///< Those to preload, by digest.
-  std::shared_ptr<ExpertKeeper> keeper;           ///< The loader's, for as long as there is one.
+  std::shared_ptr<ExpertKeeper> keeper;           ///< The loader's, and then the saver's.
 };
 
 /// Each has its own device and staging.
@@ -91,7 +92,7 @@ using Context = std::shared_ptr<NodeContext>;
 HandlerActor spawn_handler(caf::actor_system& system, const Context& context, const PeerId& peer);
 SenderActor spawn_sender(caf::actor_system& system);
 PoolActor spawn_pool(caf::actor_system& system, const Context& context, Work work,
-                     const std::string& name);
+                     const std::string& name, int max_batch_size);
 DeviceActor spawn_device(caf::actor_system& system, const Context& context, Work work);
 BlockActor spawn_block(caf::actor_system& system, const Context& context, int index);
 ExpertActor spawn_expert(caf::actor_system& system, const Context& context, const ExpertUid& uid);

@@ -7,11 +7,11 @@ class Pool {
 public:
   using Handle = PoolActor;
 
-  Pool(Handle::pointer self, Context context, Work work, std::string name)
+  Pool(Handle::pointer self, Context context, Work work, std::string name, int max_batch_size)
       : self_(self),
         context_(std::move(context)),
         name_(std::move(name)),
-        pool_({config().min_batch_size, config().max_batch_wait, config().max_batch_size}),
+        pool_({config().min_batch_size, config().max_batch_wait, max_batch_size}),
         lane_(context_->staging(work),
               [self] { tell_urgently_if(true, Handle(self), msg::restage_v); }) {
     schedule_report();
@@ -74,8 +74,8 @@ private:
 }  // namespace
 
 PoolActor spawn_pool(caf::actor_system& system, const Context& context, Work work,
-                     const std::string& name) {
-  return spawn_shell<Pool>(system, context, work, name);
+                     const std::string& name, int max_batch_size) {
+  return spawn_shell<Pool>(system, context, work, name, max_batch_size);
 }
 
 }  // namespace floret

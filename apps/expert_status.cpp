@@ -4,16 +4,16 @@
 
 namespace floret {
 
-std::vector<ExpertHost> list_experts(Swarm& swarm, std::span<const Peer> peers) {
-  std::vector<std::pair<ExpertHost, std::future<Message>>> asked;
+std::vector<NodeExperts> list_experts(Swarm& swarm, std::span<const Peer> peers) {
+  std::vector<std::pair<NodeExperts, std::future<Message>>> asked;
   for (const Peer& peer : peers) {
     const NodeInfo& node = peer.info;
     if (!node.expert_schema || node.record.experts == 0) continue;
     asked.emplace_back(
-        ExpertHost{node.record, node.expert_schema->type},
+        NodeExperts{node.record, node.expert_schema->type},
         swarm.rpc().call(node.record.endpoint, {0, ListExperts{}}, std::chrono::seconds(5)));
   }
-  std::vector<ExpertHost> hosts;
+  std::vector<NodeExperts> hosts;
   for (auto& [host, answer] : asked) {
     const Message reply = answer.get();
     if (const auto* list = reply.as<ExpertList>()) hosts.emplace_back(host).experts = *list;
@@ -21,7 +21,7 @@ std::vector<ExpertHost> list_experts(Swarm& swarm, std::span<const Peer> peers) 
   return hosts;
 }
 
-nlohmann::ordered_json experts_as_json(std::span<const ExpertHost> hosts) {
+nlohmann::ordered_json experts_as_json(std::span<const NodeExperts> hosts) {
   auto list = nlohmann::ordered_json::array();
   for (const auto& [record, type, experts] : hosts) {
     for (const auto& [uid, updates] : experts.updates) {
@@ -35,7 +35,7 @@ nlohmann::ordered_json experts_as_json(std::span<const ExpertHost> hosts) {
   return list;
 }
 
-std::string experts_as_text(std::span<const ExpertHost> hosts) {
+std::string experts_as_text(std::span<const NodeExperts> hosts) {
   constexpr int most_named = 4;
   std::string text = hosts.empty() ? "" : "experts\n";
   for (const auto& [record, type, experts] : hosts) {

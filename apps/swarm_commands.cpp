@@ -100,7 +100,7 @@ void print_table(const ServedModel& model) {
 void run_status(const StatusFlags& flags) {
   const auto swarm = flags.swarm.connect();
   const std::vector<Peer> peers = look_at(*swarm);
-  const std::vector<ExpertHost> hosts = list_experts(*swarm, peers);
+  const std::vector<NodeExperts> hosts = list_experts(*swarm, peers);
   const std::vector<ServedModel> models = by_model(peers);
   if (flags.json) {
     Json list = Json::array();

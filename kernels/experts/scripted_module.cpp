@@ -92,12 +92,17 @@ TorchTensors examples_of(const torch::jit::Module& script, std::int64_t hidden_d
   return examples;
 }
 
-/// The examples' first rows, repeated if they are too few.
-TorchTensors first_rows(const TorchTensors& examples, std::int64_t rows) {
+/// `rows` of the examples from `first` on. Where they are too few they repeat, with other floats.
+TorchTensors example_rows(const TorchTensors& examples, std::int64_t first, std::int64_t rows) {
+  const at::Tensor wanted = at::arange(first, first + rows);
   TorchTensors inputs;
   for (const at::Tensor& example : examples) {
-    inputs.push_back(example.detach().index_select(0, at::arange(rows).remainder(example.size(0))));
-    inputs.back().requires_grad_(example.is_floating_point());
+    const at::Tensor& input =
+        inputs.emplace_back(example.detach().index_select(0, wanted.remainder(example.size(0))));
+    if (!example.is_floating_point()) continue;
+    for (std::int64_t row = 0; row < rows; ++row)
+      input[row].div_(1 + (first + row) / example.size(0));
+    input.requires_grad_();
   }
   return inputs;
 }
@@ -118,7 +123,7 @@ std::vector<TensorHeader> headers_of(const TorchTensors& tensors, std::int64_t r
 ExpertSchema try_out(const torch::jit::Module& script, const TorchTensors& examples) {
   const at::AutoGradMode recording(true);
   const Module module = copy_of(script);
-  const TorchTensors inputs = first_rows(examples, 3);
+  const TorchTensors inputs = example_rows(examples, 0, 3);
   const TorchTensors outputs = module.forward(inputs);
   ExpertSchema schema{"custom", headers_of(inputs, 3), headers_of(outputs, 3)};
   schema.check();
@@ -129,12 +134,14 @@ ExpertSchema try_out(const torch::jit::Module& script, const TorchTensors& examp
   for (const at::Tensor& output : outputs) {
     if (output.requires_grad()) output.sum().backward({}, /*retain_graph=*/true);
   }
-  const TorchTensors alone = module.forward(first_rows(examples, 1));
-  if (headers_of(alone, 1) != schema.outputs) refuse("its outputs' sizes depend on the rows");
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const double rounding = 1e-3 * (1 + alone[i].nan_to_num().abs().max().item<double>());
-    if (!alone[i].allclose(outputs[i].narrow(0, 0, 1), 0, rounding, true))
-      refuse("a row's output depends on chance or on other rows, which may be other clients'");
+  for (const std::int64_t row : {0, 2}) {
+    const TorchTensors alone = module.forward(example_rows(examples, row, 1));
+    if (headers_of(alone, 1) != schema.outputs) refuse("its outputs' sizes depend on the rows");
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const double rounding = 1e-3 * (1 + alone[i].nan_to_num().abs().max().item<double>());
+      if (!alone[i].allclose(outputs[i].narrow(0, row, 1), 0, rounding, true))
+        refuse("a row's output depends on chance or on other rows, which may be other clients'");
+    }
   }
   return schema;
 }

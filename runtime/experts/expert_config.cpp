@@ -58,7 +58,8 @@ std::set<ExpertUid> ExpertConfig::settled(const std::set<ExpertUid>& saved) cons
 
 void ExpertConfig::fill(std::set<ExpertUid>& chosen, std::set<ExpertUid> taken,
                         std::mt19937_64& random) const {
-  const UidPattern wanted = pattern.value_or(numbered(size() + std::ssize(taken)));
+  const auto rivals = std::ranges::count(taken, "expert", &ExpertUid::name);
+  const UidPattern wanted = pattern.value_or(numbered(size() + rivals));
   taken.insert(chosen.begin(), chosen.end());
   chosen.merge(wanted.draw(static_cast<int>(size() - std::ssize(chosen)), taken, random));
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/base/error.hpp"
+#include "runtime/experts/batch_size.hpp"
 
 namespace floret {
 namespace {
@@ -26,6 +27,7 @@ void check_headers(std::span<const TensorHeader> headers, std::string_view what)
 void ExpertSchema::check() const {
   check_headers(inputs, "input");
   check_headers(outputs, "output");
+  row_bytes(*this);
   for (const TensorHeader& output : outputs) {
     if (output.dtype != DType::f32)
       refuse("an expert's outputs must be f32, not {}", name_of(output.dtype));

@@ -53,6 +53,10 @@ std::uint64_t headroom(const fs::path& root, const CgroupFiles& files, fs::path 
   }
 }
 
+std::uint64_t budget_of(const NodeConfig& config, std::uint64_t free) {
+  return config.max_memory.value_or(free / 5 * 4);
+}
+
 }  // namespace
 
 std::uint64_t free_memory(const fs::path& root) {
@@ -78,9 +82,8 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::ui
         scratch_widths * sizeof(float) * model.shape.hidden_size * config.max_batch_size;
     return blocks * model.block_bytes + cache_pages(blocks) * model.page_bytes + scratch;
   };
-  const std::uint64_t budget =
-      config.max_memory ? *config.max_memory - std::min(*config.max_memory, model.expert_bytes)
-                        : free / 5 * 4;
+  const std::uint64_t whole = budget_of(config, free);
+  const std::uint64_t budget = whole - std::min(whole, model.expert_bytes);
 
   const auto asked = config.blocks ? config.blocks->size() : config.num_blocks;
   int blocks = asked.value_or(model.shape.num_blocks);
@@ -120,13 +123,14 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::ui
 }
 
 void check_expert_memory(const NodeConfig& config, std::uint64_t bytes, std::uint64_t free) {
-  const std::uint64_t budget = config.max_memory.value_or(free);
+  const std::uint64_t budget = budget_of(config, free);
   if (bytes <= budget) return;
   refuse(
-      "{} experts would take {} with their optimizers, and {} is {}; lower num_experts or their "
+      "{} experts would take {} with optimizers and scratch, and {} is {}; lower num_experts or "
+      "their "
       "size",
       config.experts.size(), format_size(bytes),
-      config.max_memory ? "max_memory" : "the free memory", format_size(budget));
+      config.max_memory ? "max_memory" : "the memory to spare", format_size(budget));
 }
 
 }  // namespace floret

@@ -33,7 +33,7 @@ struct MemoryPlan {
 /// Refuses what exceeds max_memory, and says what it would take.
 MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::uint64_t free);
 
-/// Refuses experts that exceed max_memory, or without it all that is free.
+/// Refuses experts that exceed max_memory, or without it the memory to spare.
 void check_expert_memory(const NodeConfig& config, std::uint64_t bytes, std::uint64_t free);
 
 }  // namespace floret

@@ -36,7 +36,8 @@ std::optional<Failure> fault_in(const Message& reply, std::span<const TensorHead
   if (reply.as<Result>() == nullptr || !std::ranges::equal(reply.tensors, expected, fits))
     return Failure{Fault::internal, "its reply does not fit its schema"};
   if (!std::ranges::all_of(reply.tensors, is_finite))
-    return Failure{Fault::internal, "its reply is not finite"};
+    return Failure{Fault::internal,
+                   "its reply is not finite: the input is to blame, or it has diverged"};
   return std::nullopt;
 }
 

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "runtime/discovery/directory.hpp"
+#include "runtime/experts/batch_size.hpp"
 
 namespace floret {
 namespace {
@@ -193,9 +194,9 @@ std::vector<std::optional<ExpertHost>> ExpertDirectory::find(std::span<const Exp
     for (const auto& [id, node] : shelf_->nodes) {
       const Listing* listing = node.listing(parents[i]);
       if (listing == nullptr || !listing->experts.contains(uids[i].coordinates.back())) continue;
-      hosts[i] = {uids[i], node.info.record.endpoint,
-                  node.info.expert_schema.value_or(ExpertSchema{}),
-                  std::max(node.info.max_batch_size, 1)};
+      const ExpertSchema schema = node.info.expert_schema.value_or(ExpertSchema{});
+      hosts[i] = {uids[i], node.info.record.endpoint, schema,
+                  most_rows(schema, node.info.max_batch_size)};
       break;
     }
   }
@@ -221,7 +222,8 @@ std::vector<Listing> ExpertDirectory::list(std::span<const UidPrefix> prefixes) 
 
 std::vector<std::vector<Candidate>> ExpertDirectory::search(const std::string& name,
                                                             std::span<const Tensor> scores,
-                                                            int k_best) {
+                                                            int k_best,
+                                                            const std::set<ExpertUid>& avoided) {
   return beam_search(scores, k_best, [&](std::span<const Coordinates> starts) {
     std::vector<UidPrefix> prefixes;
     for (const Coordinates& start : starts) prefixes.push_back({name, start});
@@ -229,6 +231,13 @@ std::vector<std::vector<Candidate>> ExpertDirectory::search(const std::string& n
     std::vector<std::set<int>> successors;
     for (Listing& listing : list(prefixes))
       successors.push_back(std::move(is_last ? listing.experts : listing.branches));
+    for (std::size_t i = 0; is_last && !avoided.empty() && i < starts.size(); ++i) {
+      std::erase_if(successors[i], [&](int last) {
+        ExpertUid uid = prefixes[i];
+        uid.coordinates.push_back(last);
+        return avoided.contains(uid);
+      });
+    }
     return successors;
   });
 }

@@ -31,7 +31,8 @@ public:
   std::vector<Listing> list(std::span<const UidPrefix> prefixes);
   /// The best experts of this name for each sample: see beam_search.
   std::vector<std::vector<Candidate>> search(const std::string& name,
-                                             std::span<const Tensor> scores, int k_best);
+                                             std::span<const Tensor> scores, int k_best,
+                                             const std::set<ExpertUid>& avoided = {});
 
   /// How often the DHT lacked a listing, so that its node had to be asked.
   std::uint64_t nodes_asked() const;

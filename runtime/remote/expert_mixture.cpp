@@ -16,6 +16,8 @@ using Share = ExpertMixture::Share;
 using Rows = std::span<const std::size_t>;
 
 constexpr Duration retry_pause = std::chrono::milliseconds(100);
+// An input that overflows would break every expert in turn.
+constexpr int most_detours = 3;
 
 Time after(std::optional<Duration> timeout) {
   return timeout ? Clock::now() + *timeout : Time::max();
@@ -66,29 +68,35 @@ bool have_same_shapes(const ExpertSchema& one, const ExpertSchema& other) {
          std::ranges::equal(one.outputs, other.outputs, match);
 }
 
-/// The schema of the first expert that takes these inputs.
-ExpertSchema fitting_schema(std::span<const Share> shares, const Tensors& inputs) {
+/// Of the schemas that take these inputs, the one that most of the experts have.
+ExpertSchema usual_schema(std::span<const Share> shares, const Tensors& inputs) {
+  std::vector<std::pair<int, const ExpertSchema*>> votes;
   for (const Share& share : shares) {
+    const ExpertSchema& schema = share.host.schema;
     try {
-      check_tensors(inputs, share.host.schema.inputs);
-      return share.host.schema;
+      check_tensors(inputs, schema.inputs);
     } catch (const Error& error) {
-      if (&share == &shares.back())
-        refuse("the inputs do not fit the expert {}: {}", to_string(share.host.uid), error.what());
+      if (&share != &shares.back() || !votes.empty()) continue;
+      refuse("the inputs do not fit the expert {}: {}", to_string(share.host.uid), error.what());
     }
+    const auto alike = std::ranges::find_if(
+        votes, [&](const auto& vote) { return have_same_shapes(*vote.second, schema); });
+    ++(alike == votes.end() ? votes.emplace_back(0, &schema) : *alike).first;
   }
-  return {};
+  return *std::ranges::max(votes, {}, [](const auto& vote) { return vote.first; }).second;
 }
 
 /// What each share's call gave in time. Fails if that leaves a sample short.
 std::vector<std::optional<Tensors>> collect(ExpertCalls& calls, std::span<const Share> shares,
-                                            Quorum quorum, std::string_view minimum) {
+                                            Quorum quorum, std::string_view minimum,
+                                            std::set<ExpertUid>& broken) {
   std::vector<std::optional<Tensors>> answers(shares.size());
   std::optional<Error> cause;
   std::size_t ended = 0;
   for (; auto outcome = calls.next(quorum.deadline()); ++ended) {
     if (outcome->error) {
       log::debug("leaving out {}", outcome->error->what());
+      if (outcome->error->fault() == Fault::internal) broken.insert(shares[outcome->call].host.uid);
       // A node's loss is the cause that another try may cure.
       if (!cause || cause->fault() != Fault::gone) cause = std::move(outcome->error);
     } else {
@@ -102,8 +110,9 @@ std::vector<std::optional<Tensors>> collect(ExpertCalls& calls, std::span<const 
     fail(cause ? cause->fault() : Fault::gone, "{} samples have fewer experts than {}: {}",
          quorum.samples_short(), minimum, cause ? cause->what() : "too few are served");
   }
-  if (cause && std::ranges::none_of(answers, &std::optional<Tensors>::has_value))
-    log::warn("no expert of a mixture has answered: {}", cause->what());
+  if (std::ranges::none_of(answers, &std::optional<Tensors>::has_value))
+    log::warn("no expert of a mixture has answered: {}",
+              cause ? cause->what() : "none was there to ask");
   return answers;
 }
 
@@ -128,8 +137,9 @@ ExpertMixture::ExpertMixture(std::shared_ptr<ExpertDirectory> directory, Mixture
   }
 }
 
-std::vector<Share> ExpertMixture::choose(std::span<const Tensor> scores, const Tensors& inputs) {
-  const auto beams = directory_->search(options_.name, scores, options_.k_best);
+std::vector<Share> ExpertMixture::choose(std::span<const Tensor> scores, const Tensors& inputs,
+                                         Effort& effort) {
+  const auto beams = directory_->search(options_.name, scores, options_.k_best, effort.broken);
   std::map<ExpertUid, Share> by_uid;
   for (std::size_t sample = 0; sample < beams.size(); ++sample) {
     for (std::size_t rank = 0; rank < beams[sample].size(); ++rank) {
@@ -148,16 +158,22 @@ std::vector<Share> ExpertMixture::choose(std::span<const Tensor> scores, const T
     shares.back().host = std::move(*host);
   }
   if (shares.empty()) return shares;
-  const ExpertSchema& schema = schema_.emplace(fitting_schema(shares, inputs));
-  std::erase_if(shares,
-                [&](const Share& share) { return !have_same_shapes(share.host.schema, schema); });
+  const ExpertSchema& schema = schema_.emplace(usual_schema(shares, inputs));
+  std::erase_if(shares, [&](const Share& share) {
+    if (have_same_shapes(share.host.schema, schema)) return false;
+    log::debug("leaving out {}, whose shapes differ from the others'", to_string(share.host.uid));
+    return effort.broken.insert(share.host.uid).second;
+  });
   for (Share& share : shares) share.inputs = gather(inputs, share.samples);
   return shares;
 }
 
 ExpertMixture::Pass ExpertMixture::try_forward(std::span<const Tensor> scores,
-                                               const Tensors& inputs, Time deadline) {
-  std::vector<Share> shares = choose(scores, inputs);
+                                               const Tensors& inputs, Effort& effort) {
+  std::vector<Share> shares = choose(scores, inputs, effort);
+  // Only now, since a first lookup may take seconds.
+  const Time deadline =
+      effort.deadline.emplace(effort.deadline.value_or(after(options_.forward_timeout)));
   if (!schema_ || (shares.empty() && options_.k_min > 0)) {
     fail(Fault::gone, "no node serves an expert in {}.[0:{}]; `floret status` lists those served",
          options_.name, fmt::join(options_.grid, "].[0:"));
@@ -173,7 +189,7 @@ ExpertMixture::Pass ExpertMixture::try_forward(std::span<const Tensor> scores,
   for (const Share& share : shares) calls.forward(share.host, share.inputs);
   const Quorum quorum(std::vector(samples, options_.k_min), Clock::now(), deadline,
                       options_.timeout_after_k_min);
-  const auto answers = collect(calls, shares, quorum, "k_min");
+  const auto answers = collect(calls, shares, quorum, "k_min", effort.broken);
 
   std::ranges::fill(pass.experts.bytes(), std::byte{0xFF});
   for (std::size_t i = 0; i < shares.size(); ++i) {
@@ -205,11 +221,20 @@ ExpertMixture::Pass ExpertMixture::forward(std::span<const Tensor> scores, const
   if (!std::ranges::equal(scores, options_.grid, fits))
     refuse("a mixture needs a finite score for each sample and coordinate; is its input finite?");
 
-  const Time deadline = after(options_.forward_timeout);
+  Effort effort;
+  std::optional<Error> breakage;
+  int detours = 0;
   for (std::optional<Time> last_try;;) {
+    const std::size_t known_broken = effort.broken.size();
     try {
-      return try_forward(scores, inputs, deadline);
+      return try_forward(scores, inputs, effort);
     } catch (const Error& error) {
+      const Time deadline = effort.deadline.value_or(Time::max());
+      if (!breakage && error.fault() == Fault::internal) breakage = error;
+      if (effort.broken.size() > known_broken && ++detours <= most_detours &&
+          Clock::now() < deadline)
+        continue;
+      if (breakage) throw Error(*breakage);
       if (!last_try) last_try = std::min(deadline, after(directory_->swarm().options().timeout));
       const bool may_pass = error.fault() == Fault::busy || error.fault() == Fault::gone;
       if (!may_pass || Clock::now() + retry_pause >= *last_try) throw;
@@ -241,7 +266,8 @@ Tensors ExpertMixture::backward(const Pass& pass, const Tensors& output_gradient
       needs[sample] = std::min(needs[sample] + 1, options_.backward_k_min);
   }
   const Quorum quorum(std::move(needs), Clock::now(), deadline, options_.timeout_after_k_min);
-  const auto answers = collect(calls, pass.shares, quorum, "backward_k_min");
+  std::set<ExpertUid> broken;
+  const auto answers = collect(calls, pass.shares, quorum, "backward_k_min", broken);
 
   // In order of uid, not of arrival, so that the sums repeat.
   Tensors sums = zeros(pass.schema.backward_outputs(), samples);

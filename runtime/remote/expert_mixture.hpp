@@ -47,14 +47,21 @@ public:
 
   /// `scores` has a tensor [samples, size] for each dimension of the grid. If nodes that are gone
   /// or busy leave a sample short of k_min, it starts again, for up to the swarm's timeout.
+  /// If broken experts do, it starts again without them.
   Pass forward(std::span<const Tensor> scores, const Tensors& inputs);
   /// Trains the experts that answered, and sums their gradients for each float32 input. The
   /// gradients given are shaped like the pass's outputs.
   Tensors backward(const Pass& pass, const Tensors& output_gradients) const;
 
 private:
-  std::vector<Share> choose(std::span<const Tensor> scores, const Tensors& inputs);
-  Pass try_forward(std::span<const Tensor> scores, const Tensors& inputs, Time deadline);
+  /// What one forward call's tries have in common.
+  struct Effort {
+    std::optional<Time> deadline;
+    std::set<ExpertUid> broken;
+  };
+
+  std::vector<Share> choose(std::span<const Tensor> scores, const Tensors& inputs, Effort& effort);
+  Pass try_forward(std::span<const Tensor> scores, const Tensors& inputs, Effort& effort);
 
   std::shared_ptr<ExpertDirectory> directory_;
   MixtureOptions options_;

@@ -191,6 +191,11 @@ class Counts(nn.Module):
         return x
 
 
+class Accumulates(nn.Module):
+    def forward(self, x):
+        return x.cumsum(0)
+
+
 @pytest.mark.parametrize(
     ("module", "cause"),
     [
@@ -199,6 +204,7 @@ class Counts(nn.Module):
         (nn.Linear(WIDTH, 2).double(), "must be float32"),
         (nn.Flatten(0), "rows must come first"),
         (nn.Softmax(0), "other rows"),
+        (Accumulates(), "other rows"),
         (Counts(), "changes 'calls'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

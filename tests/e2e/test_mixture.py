@@ -234,6 +234,9 @@ def test_k_min_holds_for_each_sample_when_an_expert_is_not_finite(swarm, modules
         twin.remake(k_best=1, k_min=0)
         assert {len(places) for places in twin.step(silent=[(3, 0)])} == {0, 1}
         twin.remake(k_best=1)
+        detoured = answered(probe.ask("forward", inputs=batch(64)))
+        assert all(len(places) == 1 and places != [(3, 0)] for places in detoured)
+        twin.remake(k_best=len(twin.experts), k_min=len(twin.experts))
         with pytest.raises(ProbeError, match=r"fewer experts than k_min: .*nan\.3\.0.*finite"):
             probe.ask("forward", inputs=batch(64))
 

@@ -70,7 +70,7 @@ TEST_CASE("saved uids are kept, and the rest avoid those of other nodes") {
   check_fails(Fault::mistake, "holds 3", [&] { config.settled(uids({"e.0", "e.1", "e.2"})); });
 
   std::set<ExpertUid> numbered;
-  section(R"("num_experts": 2)").fill(numbered, uids({"expert.0"}), random);
+  section(R"("num_experts": 2)").fill(numbered, uids({"expert.0", "ffn.1", "ffn.2"}), random);
   CHECK((numbered == uids({"expert.1", "expert.2"})));
 }
 

@@ -1,6 +1,8 @@
 #include <limits>
 
+#include "runtime/experts/batch_size.hpp"
 #include "runtime/scheduling/run_batch.hpp"
+#include "tests/support/checks.hpp"
 #include "tests/support/served_peer.hpp"
 
 namespace floret::test {
@@ -63,6 +65,16 @@ TEST_CASE_FIXTURE(ExpertPeer,
   host.status.update([](NodeInfo& info) { info.record.state = NodeState::leaving; });
   send(forward, {hidden(1), mask(1)});
   check_refused(Fault::gone, "leaving");
+}
+
+TEST_CASE("large rows make smaller batches, and a row that fits none is refused") {
+  const auto of_sequences = [](std::int64_t length) {
+    const TensorHeader rows{DType::f32, {-1, length, 1024}};
+    return ExpertSchema{"test", {rows}, {rows}};
+  };
+  CHECK(most_rows(of_sequences(1), 2048) == 2048);
+  CHECK(most_rows(of_sequences(128), 2048) == 64);
+  check_fails(Fault::mistake, "a row", [&] { of_sequences(1LL << 40U).check(); });
 }
 
 TEST_CASE("each task of a batch gets its own rows of every output") {
