@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
@@ -15,6 +17,7 @@
 
 #include "kernels/ops/form.hpp"
 #include "kernels/ops/torch_bridge.hpp"
+#include "kernels/ops/value_uses.hpp"
 
 namespace floret {
 namespace {
@@ -22,8 +25,10 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-/// How many weights are widened to float32 at a time.
-constexpr int tile_weights = 1 << 20;
+/// How many weights are widened to float32 at a time: few enough to stay in the second-level cache.
+constexpr int tile_weights = 1 << 18;
+/// But a narrower tile would make a slow product.
+constexpr int least_tile_columns = 256;
 
 at::Tensor view(const std::vector<float>& floats) {
   return at::from_blob(const_cast<float*>(floats.data()), {std::ssize(floats)}, at::kFloat);
@@ -39,7 +44,8 @@ at::Tensor share_of(const at::Tensor& whole, int dimension, int first, int count
 /// Calls `action(first, tile)` with the matrix's columns from `first` on, as [inputs, count].
 template <class Action>
 void for_each_tile(const PackedMatrix& matrix, Action action) {
-  const int step = round_up(divide_up(tile_weights, matrix.inputs()), panel_width);
+  const int step =
+      round_up(std::max(tile_weights / matrix.inputs(), least_tile_columns), panel_width);
   const at::Tensor buffer = at::empty({matrix.inputs(), std::min(step, matrix.outputs())});
   for (int first = 0; first < matrix.outputs(); first += step) {
     const int count = std::min(step, matrix.outputs() - first);
@@ -56,8 +62,9 @@ struct PackedProduct : torch::autograd::Function<PackedProduct> {
   };
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
-                            const PackedMatrix* matrix) {
+                            const PackedMatrix* matrix, bool is_needed) {
     context->saved_data["matrix"] = at::IValue::make_capsule(c10::make_intrusive<Saved>(*matrix));
+    if (!is_needed) return at::zeros({x.size(0), matrix->outputs()});
     at::Tensor y = at::empty({x.size(0), matrix->outputs()});
     for_each_tile(*matrix, [&](int first, const at::Tensor& tile) {
       at::Tensor columns = y.narrow(1, first, tile.size(1));
@@ -74,7 +81,7 @@ struct PackedProduct : torch::autograd::Function<PackedProduct> {
     for_each_tile(matrix, [&](int first, const at::Tensor& tile) {
       dx.addmm_(dy.narrow(1, first, tile.size(1)), tile.t());
     });
-    return {dx, at::Tensor()};
+    return {dx, at::Tensor(), at::Tensor()};
   }
 };
 
@@ -128,7 +135,9 @@ at::Tensor score_bias(const Segment& segment, const Attention& attention) {
 /// The ops of one run of a program.
 class TorchOps final : Ops {
 public:
-  explicit TorchOps(const Batch& batch) : batch_(batch) {}
+  /// With `uses`, the run is only for its gradients, and its output is meaningless.
+  explicit TorchOps(const Batch& batch, std::vector<ValueUse> uses = {})
+      : batch_(batch), uses_(std::move(uses)) {}
 
   at::Tensor run(const Program& program, const at::Tensor& input) {
     return get(program(*this, keep(input)));
@@ -157,7 +166,8 @@ private:
   }
 
   Value linear(Value x, const Linear& linear) override {
-    const at::Tensor y = PackedProduct::apply(get(x), &linear.weight);
+    const bool is_needed = uses_.empty() || uses_[results_.size()].shapes_gradients;
+    const at::Tensor y = PackedProduct::apply(get(x), &linear.weight, is_needed);
     if (!linear.bias.empty()) y.add_(view(linear.bias).narrow(0, 0, y.size(1)));
     for (const auto& [first, count, adapter] : batch_.adapted) {
       const Update* const update = adapter->update_of(linear);
@@ -192,23 +202,27 @@ private:
 
   Value attention(Value query, Value key, Value value, const Attention& attention) override {
     const auto by_head = [&](const at::Tensor& x) {
-      return x.repeat_interleave(attention.heads / x.size(1), 1).transpose(0, 1).unsqueeze(0);
+      const std::int64_t copies = attention.heads / x.size(1);
+      return (copies == 1 ? x : x.repeat_interleave(copies, 1)).transpose(0, 1).unsqueeze(0);
     };
+    Shape counts;
+    for (const Segment& segment : batch_.segments) counts.push_back(segment.count);
+    const auto by_segment = [&](Value x) {
+      return get(x).unflatten(1, {-1, attention.head_size}).split_with_sizes(counts);
+    };
+    const std::array inputs{by_segment(query), by_segment(key), by_segment(value)};
     std::vector<at::Tensor> outputs;
     for (const Segment& segment : batch_.segments) {
-      const auto share = [&](Value x) {
-        const at::Tensor tokens = share_of(get(x), 0, segment.first_token, segment.count);
-        return tokens.unflatten(1, {-1, attention.head_size});
-      };
-      at::Tensor keys = share(key);
-      at::Tensor values = share(value);
+      const at::Tensor& queries = inputs[0][outputs.size()];
+      at::Tensor keys = inputs[1][outputs.size()];
+      at::Tensor values = inputs[2][outputs.size()];
       if (batch_.cache) pass_through_cache(*batch_.cache, segment, keys, values);
       const bool plainly_causal = segment.position == 0 && attention.slopes.empty();
       const auto bias =
           plainly_causal ? std::nullopt : std::optional(score_bias(segment, attention));
       const at::Tensor heads =
-          at::scaled_dot_product_attention(by_head(share(query)), by_head(keys), by_head(values),
-                                           bias, 0, plainly_causal, attention.scale);
+          at::scaled_dot_product_attention(by_head(queries), by_head(keys), by_head(values), bias,
+                                           0, plainly_causal, attention.scale);
       outputs.push_back(heads.squeeze(0).transpose(0, 1).flatten(1));
     }
     return keep(at::cat(outputs));
@@ -227,16 +241,34 @@ private:
   Value join(Value a, Value b) override { return keep(at::cat({get(a), get(b)}, 1)); }
 
   at::Tensor get(Value value) const {
+    const auto piece = pieces_.find({value.id, value.first, value.width});
+    if (piece != pieces_.end()) return piece->second;
     return share_of(results_[value.id], 1, value.first, value.width);
   }
 
   Value keep(const at::Tensor& result) {
+    const auto id = static_cast<int>(results_.size());
     results_.push_back(result);
-    return {static_cast<int>(results_.size()) - 1, 0, static_cast<int>(result.size(1))};
+    if (!uses_.empty() && uses_[id].cuts.size() > 2) cut_up(id);
+    return {id, 0, static_cast<int>(result.size(1))};
+  }
+
+  // Views that are cut together join their gradients in one pass. Apart, each would fill a whole.
+  void cut_up(int id) {
+    Shape widths(uses_[id].cuts.size());
+    std::adjacent_difference(uses_[id].cuts.begin(), uses_[id].cuts.end(), widths.begin());
+    widths.erase(widths.begin());
+    for (int first = 0; const at::Tensor& piece : results_[id].split_with_sizes(widths, 1)) {
+      const auto width = static_cast<int>(piece.size(1));
+      pieces_[{id, first, width}] = piece;
+      first += width;
+    }
   }
 
   const Batch& batch_;
+  std::vector<ValueUse> uses_;
   std::vector<at::Tensor> results_;
+  std::map<std::array<int, 3>, at::Tensor> pieces_;  // By id, first column and width.
   std::vector<Factors> factors_;
 };
 
@@ -265,7 +297,7 @@ Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& 
   use_threads(threads);
   const at::AutoGradMode recording(true);
   const at::Tensor x = to_torch(input).requires_grad_();
-  TorchOps ops(batch);
+  TorchOps ops(batch, find_value_uses(program, static_cast<int>(input.size(1))));
   ops.run(program, x).backward(to_torch(output_gradient));
   ops.gather_gradients(adapter_gradient);
   Tensor gradient(DType::f32, input.shape());

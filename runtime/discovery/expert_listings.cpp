@@ -91,45 +91,29 @@ std::uint64_t edition_of(const std::set<ExpertUid>& uids) {
   return std::stoull(hasher.finish().substr(0, 16), nullptr, 16);
 }
 
-struct ExpertAnnouncements::State {
-  struct Entry {
-    std::string key;
-    std::string value;
-  };
-
-  std::vector<Entry> entries;
-  ListingPace pace{};
-  std::size_t next = 0;
-};
-
 ExpertAnnouncements::ExpertAnnouncements(const PeerId& node, const std::set<ExpertUid>& uids,
-                                         Duration update_period, Duration lifetime)
-    : state_(std::make_shared<State>()) {
+                                         Duration update_period, Duration lifetime) {
   const std::uint64_t edition = edition_of(uids);
   for (const auto& [prefix, listing] : listings_of(uids)) {
     std::string value = write_listing({node, edition, listing});
-    if (value.size() <= max_listing_bytes)
-      state_->entries.push_back({key_of(prefix), std::move(value)});
+    if (value.size() <= max_listing_bytes) entries_.push_back({key_of(prefix), std::move(value)});
   }
-  state_->pace = ListingPace::of(state_->entries.size(), update_period, lifetime);
+  pace_ = ListingPace::of(entries_.size(), update_period, lifetime);
 }
 
-ExpertAnnouncements::~ExpertAnnouncements() = default;
-
 void ExpertAnnouncements::publish_all(Dht& dht, std::function<void()> stored) {
-  const auto left = std::make_shared<std::atomic<std::size_t>>(state_->entries.size() + 1);
+  const auto left = std::make_shared<std::atomic<std::size_t>>(entries_.size() + 1);
   const auto count_down = [left, stored = std::move(stored)] {
     if (--*left == 0) stored();
   };
-  for (const auto& [key, value] : state_->entries)
-    dht.put_in_turn(key, value, state_->pace.lifetime, count_down);
+  for (const auto& [key, value] : entries_) dht.put_in_turn(key, value, pace_.lifetime, count_down);
   count_down();
 }
 
 void ExpertAnnouncements::publish_due(Dht& dht) {
-  for (std::size_t i = 0; i < state_->pace.per_period; ++i) {
-    const auto& [key, value] = state_->entries[state_->next++ % state_->entries.size()];
-    dht.put_in_turn(key, value, state_->pace.lifetime, [] {});
+  for (std::size_t i = 0; i < pace_.per_period; ++i) {
+    const auto& [key, value] = entries_[next_++ % entries_.size()];
+    dht.put_in_turn(key, value, pace_.lifetime, [] {});
   }
 }
 

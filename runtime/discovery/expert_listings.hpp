@@ -55,7 +55,6 @@ class ExpertAnnouncements {
 public:
   ExpertAnnouncements(const PeerId& node, const std::set<ExpertUid>& uids, Duration update_period,
                       Duration lifetime);
-  ~ExpertAnnouncements();
 
   /// Publishes everything, and calls back, on any thread, once others have stored it.
   void publish_all(Dht& dht, std::function<void()> stored);
@@ -63,8 +62,14 @@ public:
   void publish_due(Dht& dht);
 
 private:
-  struct State;
-  std::shared_ptr<State> state_;
+  struct Entry {
+    std::string key;
+    std::string value;
+  };
+
+  std::vector<Entry> entries_;
+  ListingPace pace_{};
+  std::size_t next_ = 0;
 };
 
 }  // namespace floret
