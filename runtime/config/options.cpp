@@ -72,10 +72,10 @@ json flattened(Options options, const json& settings, std::string_view source) {
     for (const auto& [name, value] : members.items()) {
       const auto option = std::ranges::find(options, name, &Option::name);
       if (option != options.end() && option->section != section) {
-        refuse("{}: \"{}\" belongs outside \"{}\"", source, name, section);
+        refuse(R"({}: "{}" belongs outside "{}")", source, name, section);
       }
       if (!flat.emplace(name, value).second) {
-        refuse("{}: \"{}\" stands both inside and outside \"{}\"", source, printable(name, 80),
+        refuse(R"({}: "{}" stands both inside and outside "{}")", source, printable(name, 80),
                section);
       }
     }

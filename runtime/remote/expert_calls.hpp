@@ -6,6 +6,14 @@
 
 namespace floret {
 
+/// Between tries of a forward pass.
+constexpr Duration retry_pause = std::chrono::milliseconds(100);
+
+/// Whether another try may succeed.
+inline bool may_pass(const Error& error) {
+  return error.fault() == Fault::busy || error.fault() == Fault::gone;
+}
+
 /// Calls to experts that are under way together, for one thread. Nothing is ever sent twice.
 /// Whatever is unfinished when this ends is cancelled.
 class ExpertCalls {

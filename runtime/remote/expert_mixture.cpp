@@ -15,7 +15,6 @@ namespace {
 using Share = ExpertMixture::Share;
 using Rows = std::span<const std::size_t>;
 
-constexpr Duration retry_pause = std::chrono::milliseconds(100);
 // An input that overflows would break every expert in turn.
 constexpr int most_detours = 3;
 
@@ -84,6 +83,17 @@ ExpertSchema usual_schema(std::span<const Share> shares, const Tensors& inputs) 
     ++(alike == votes.end() ? votes.emplace_back(0, &schema) : *alike).first;
   }
   return *std::ranges::max(votes, {}, [](const auto& vote) { return vote.first; }).second;
+}
+
+void check_scores(std::span<const Tensor> scores, const Tensors& inputs,
+                  std::span<const int> grid) {
+  const std::int64_t samples = inputs.empty() || inputs[0].shape().empty() ? 0 : inputs[0].size(0);
+  const auto fits = [&](const Tensor& each, int size) {
+    return each.shape() == Shape{samples, size} && is_finite(each);
+  };
+  if (samples == 0) refuse("a mixture needs at least one sample");
+  if (!std::ranges::equal(scores, grid, fits))
+    refuse("a mixture needs a finite score for each sample and coordinate; is its input finite?");
 }
 
 /// What each share's call gave in time. Fails if that leaves a sample short.
@@ -213,14 +223,7 @@ ExpertMixture::Pass ExpertMixture::try_forward(std::span<const Tensor> scores,
 }
 
 ExpertMixture::Pass ExpertMixture::forward(std::span<const Tensor> scores, const Tensors& inputs) {
-  const std::int64_t samples = inputs.empty() || inputs[0].shape().empty() ? 0 : inputs[0].size(0);
-  const auto fits = [&](const Tensor& each, int size) {
-    return each.shape() == Shape{samples, size} && is_finite(each);
-  };
-  if (samples == 0) refuse("a mixture needs at least one sample");
-  if (!std::ranges::equal(scores, options_.grid, fits))
-    refuse("a mixture needs a finite score for each sample and coordinate; is its input finite?");
-
+  check_scores(scores, inputs, options_.grid);
   Effort effort;
   std::optional<Error> breakage;
   int detours = 0;
@@ -236,8 +239,7 @@ ExpertMixture::Pass ExpertMixture::forward(std::span<const Tensor> scores, const
         continue;
       if (breakage) throw Error(*breakage);
       if (!last_try) last_try = std::min(deadline, after(directory_->swarm().options().timeout));
-      const bool may_pass = error.fault() == Fault::busy || error.fault() == Fault::gone;
-      if (!may_pass || Clock::now() + retry_pause >= *last_try) throw;
+      if (!may_pass(error) || Clock::now() + retry_pause >= *last_try) throw;
     }
     directory_->swarm().refresh(2 * retry_pause);
     std::this_thread::sleep_for(retry_pause);

@@ -5,8 +5,6 @@
 namespace floret {
 namespace {
 
-constexpr Duration retry_pause = std::chrono::milliseconds(100);
-
 Tensors finish(ExpertCalls& calls) {
   auto outcome = calls.next();
   if (!outcome) fail(Fault::internal, "no call to an expert is under way");
@@ -45,8 +43,7 @@ RemoteExpert::Pass RemoteExpert::forward(Tensors inputs) const {
     } catch (const Error& error) {
       // Time that the node spent computing was not waiting.
       if (!deadline) deadline = Clock::now() + timeout;
-      const bool may_pass = error.fault() == Fault::busy || error.fault() == Fault::gone;
-      if (!may_pass || Clock::now() >= *deadline) throw;
+      if (!may_pass(error) || Clock::now() >= *deadline) throw;
     }
     std::this_thread::sleep_for(retry_pause);
   }

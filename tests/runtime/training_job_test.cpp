@@ -57,7 +57,7 @@ TEST_CASE_FIXTURE(ServedPeer, "large requests go one at a time, and backward one
     run_task();
   }
   std::vector<RequestId> order;
-  for (const Message& answer : host.replies) order.push_back(answer.id);
+  std::ranges::transform(host.replies, std::back_inserter(order), &Message::id);
   CHECK(order == std::vector<RequestId>{1, 3, 2});
 }
 
