@@ -4,7 +4,7 @@
 #include <span>
 
 #include "kernels/ops/packed_adapter.hpp"
-#include "kernels/ops/vocabulary.hpp"
+#include "kernels/ops/token_columns.hpp"
 #include "runtime/model/model_shape.hpp"
 
 namespace floret {
@@ -23,8 +23,8 @@ public:
   Value score(Ops& ops, Value hidden) const;
   std::vector<Layer> layers() const;
 
-  Vocabulary tokens;
-  Vocabulary head;
+  TokenColumns tokens;
+  TokenColumns head;
   Norm final_norm;
   std::optional<PackedMatrix> positions;
   std::optional<Norm> embedding_norm;

@@ -92,7 +92,7 @@ Linear Loader::linear(const std::string& module, int inputs, int outputs, Stored
   return fused({{module, outputs}}, inputs, stored);
 }
 
-Vocabulary Loader::vocabulary(const std::string& module, int width, int tokens) {
+TokenColumns Loader::vocabulary(const std::string& module, int width, int tokens) {
   const Found tensor = require(module + ".weight", {tokens, width});
   const int common = tokens / 8 / panel_width * panel_width;
   if (type_ != WeightType::int4 || common == 0) {

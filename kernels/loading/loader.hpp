@@ -6,7 +6,7 @@
 
 #include "kernels/loading/packed_cache.hpp"
 #include "kernels/ops/packed_adapter.hpp"
-#include "kernels/ops/vocabulary.hpp"
+#include "kernels/ops/token_columns.hpp"
 #include "runtime/checkpoint/checkpoint.hpp"
 
 namespace floret {
@@ -52,7 +52,7 @@ public:
   Linear fused(const std::vector<Part>& parts, int inputs, Stored stored = {});
   Linear linear(const std::string& module, int inputs, int outputs, Stored stored = {});
   /// One column for each token.
-  Vocabulary vocabulary(const std::string& module, int width, int tokens);
+  TokenColumns vocabulary(const std::string& module, int width, int tokens);
   /// Columns that are only looked up, and too few to be worth quantizing.
   PackedMatrix table(const std::string& module, int width, int columns);
   Norm norm(const std::string& module, Norm::Kind kind, int width, float epsilon);

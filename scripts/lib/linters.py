@@ -43,6 +43,18 @@ def passes(command: Sequence[str], files: Sequence[Path]) -> bool:
     return not files or subprocess.run([*command, *files], check=False).returncode == 0
 
 
+def have_own_names(headers: Sequence[Path]) -> bool:
+    """The linker silently gives two classes of one name the same inline functions."""
+    homes: dict[str, list[str]] = {}
+    for header in headers:
+        for name in re.findall(r"^(?:class|struct) (\w+)(?: [^;]*?)? \{", header.read_text(), re.M):
+            homes.setdefault(name, []).append(str(header))
+    shared = {name: files for name, files in homes.items() if len(files) > 1}
+    for name, files in shared.items():
+        print(f"{name} is defined in {' and '.join(files)}")
+    return not shared
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/lint")
     for given_by_the_wrapper in ("--root", "--build", "--cache"):
@@ -73,6 +85,7 @@ def main() -> None:
         "ruff format": passes([RUFF, "format", "--check", "--quiet"], python),
         "mypy": passes([MYPY, "--scripts-are-modules", "--no-error-summary"], typed),
         "shellcheck": passes(["shellcheck", "-x", "--source-path=SCRIPTDIR"], shell),
+        "class names": have_own_names([file for file in cpp if file.suffix == ".hpp"]),
         "clang-tidy": clang_tidy.passes(sources, checkout, options.cache),
     }
     if failed := [name for name, passed in verdicts.items() if not passed]:

@@ -7,7 +7,7 @@
 namespace floret {
 
 /// A column for each token, so that tied embeddings and head are the same weights.
-struct Vocabulary {
+struct TokenColumns {
   Linear common;
   std::optional<Linear> rare;  ///< The later tokens, where they are kept in fewer bits.
 
