@@ -3,6 +3,8 @@ find_package(PkgConfig REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(CURL REQUIRED)
+# By full path, so that a copy in LibTorch's folder is not linked in its place.
+find_package(OpenSSL 3 REQUIRED)
 pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libsodium libutf8proc libzmq oniguruma opendht)
 find_program(FLATC flatc REQUIRED)
 find_library(CAF_CORE caf_core REQUIRED)

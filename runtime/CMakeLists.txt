@@ -1,5 +1,5 @@
 floret_layer(runtime
   PUBLIC nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads
-  PRIVATE floret_schemas CURL::libcurl PkgConfig::libraries)
+  PRIVATE floret_schemas CURL::libcurl OpenSSL::SSL PkgConfig::libraries)
 set_source_files_properties(base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS FLORET_VERSION="${PROJECT_VERSION}")

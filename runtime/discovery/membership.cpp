@@ -62,6 +62,8 @@ std::string to_string(const Invitation& invitation) {
   return fmt::format("{}{}/{}", scheme, addresses, to_hex(invitation.secret));
 }
 
+SwarmKey saved_swarm_key() { return SwarmKey::load_or_create(saved_key_file()); }
+
 Membership Membership::resolve(std::vector<std::string> join,
                                const std::optional<std::filesystem::path>& key_file) {
   if (join.empty()) join = join_from_environment();
@@ -79,8 +81,7 @@ Membership Membership::resolve(std::vector<std::string> join,
   }
   if (join.empty()) peers = load_peers(saved_peers_file());
   if (key_file) return {SwarmKey::load(*key_file), peers, !join.empty()};
-  return {invited ? SwarmKey(*invited) : SwarmKey::load_or_create(saved_key_file()), peers,
-          !join.empty()};
+  return {invited ? SwarmKey(*invited) : saved_swarm_key(), peers, !join.empty()};
 }
 
 // A home that cannot be written is no reason to fail.

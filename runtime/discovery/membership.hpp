@@ -23,6 +23,9 @@ struct Invitation {
 
 std::string to_string(const Invitation& invitation);
 
+/// This user's default swarm key, which is made on first use.
+SwarmKey saved_swarm_key();
+
 /// Which swarm a process belongs to, and whom it asks first.
 struct Membership {
   SwarmKey key;
