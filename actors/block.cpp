@@ -8,7 +8,7 @@ public:
   using Handle = BlockActor;
 
   BlockShell(Handle::pointer self, Context context, int index)
-      : self_(self), context_(std::move(context)), index_(index), pools_(self) {
+      : self_(self), context_(std::move(context)), index_(index), pools_(self, context_) {
     ask(
         self, context_->find(&Roster::loader),
         [this](const Box<const LoadedBlock>& loaded) { serve(loaded); },

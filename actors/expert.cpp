@@ -10,7 +10,7 @@ public:
   using Handle = ExpertActor;
 
   ExpertShell(Handle::pointer self, Context context, ExpertUid uid)
-      : self_(self), context_(std::move(context)), uid_(std::move(uid)), pools_(self) {
+      : self_(self), context_(std::move(context)), uid_(std::move(uid)), pools_(self, context_) {
     const int rows = most_rows(context_->find(&Roster::keeper)->factory().schema(),
                                context_->config.max_batch_size);
     pools_.start(context_, to_string(uid_), rows,
@@ -35,6 +35,8 @@ private:
           if (const auto error = from_caf(cause)) {
             log::warn("{} keeps its earlier checkpoints, and will try again: {}", to_string(uid_),
                       error->what());
+            context_->status.note_error(
+                fmt::format("cannot save {}: {}", to_string(uid_), error->what()));
           }
           schedule_save();
         },

@@ -38,6 +38,10 @@ public:
           request->dealt_with();
         },
         [this](msg::finished, Ticket ticket, const Box<Outcome>& outcome) {
+          const auto* error = std::get_if<Error>(outcome.get());
+          if (error && error->fault() == Fault::internal) {
+            context_->status.note_error(fmt::format("a batch failed: {}", error->what()));
+          }
           service_.finish(ticket, std::move(*outcome), Clock::now());
         },
         [this](msg::tick) {
@@ -49,7 +53,7 @@ public:
   }
 
 private:
-  NodeInfo info() const override { return context_->status.info(Clock::now()); }
+  NodeInfo info() const override { return context_->info(); }
   bool is_leaving(BlockRange blocks) const override { return context_->status.is_leaving(blocks); }
   Lease use(BlockRange blocks) override { return context_->status.use(blocks); }
   Ticket new_ticket() override { return ++context_->last_ticket; }
@@ -66,6 +70,7 @@ private:
     const bool urgent = task.is_decode();
     const PoolActor pool = pool_for(task);
     task.done = completion(ticket, urgent);
+    task.submitted = Clock::now();
     if (urgent) {
       tell_at_once(pool, box(std::move(task)));
     } else {

@@ -156,6 +156,7 @@ void Hosting::note_failed(int block, const Error& error) {
     return;
   }
   log::warn("cannot move, so going back to blocks {}: {}", to_string(previous_), error.what());
+  context_->status.note_error(fmt::format("cannot move: {}", error.what()));
   may_move_at_ = Clock::now() + rest_after_failed_move;
   context_->status.update([&](NodeInfo& info) { info.record.target = previous_; });
   load(std::exchange(previous_, {}));

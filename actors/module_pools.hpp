@@ -9,7 +9,9 @@ namespace floret {
 class ModulePools {
 public:
   template <class Self>
-  explicit ModulePools(Self* self) : system_(self->system()), children_(self) {
+  ModulePools(Self* self, const Context& context)
+      : system_(self->system()),
+        children_(self, std::bind_front(&NodeContext::note_crash, context)) {
     on_down(self, [this](const caf::down_msg& down) { children_.handle(down); });
   }
 

@@ -38,7 +38,7 @@ public:
   Node(Handle::pointer self, const std::string& config)
       : self_(self),
         context_(std::make_shared<NodeContext>(NodeConfig::parse(config))),
-        children_(self),
+        children_(self, std::bind_front(&NodeContext::note_crash, context_)),
         hosting_(self, context_, children_,
                  {.on_serving = [this](BlockRange blocks) { begin_serving(blocks); },
                   .on_failure = [this](const Error& error) { abandon(error); }}) {
@@ -181,6 +181,7 @@ private:
   }
 
   void abandon(const Error& error) {
+    context_->status.note_error(error.what());
     if (!failure_) failure_ = to_caf(error);
     stop();
   }

@@ -54,6 +54,14 @@ Device::Weights NodeContext::weights(BlockRange blocks) {
   return all;
 }
 
+NodeInfo NodeContext::info() const {
+  NodeInfo now = status.info(Clock::now());
+  now.queued = static_cast<std::uint32_t>(steps.queued() + training.queued());
+  return now;
+}
+
+void NodeContext::note_crash(const std::string& description) { status.note_error(description); }
+
 void NodeContext::announce(std::function<void()> stored) {
   tell(find(&Roster::announcer), msg::announce_v, box(std::move(stored)));
 }

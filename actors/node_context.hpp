@@ -72,6 +72,9 @@ struct NodeContext {
   /// Fault::gone for one that is not hosted here.
   HostedExpert expert(const ExpertUid& uid);
   Device::Weights weights(BlockRange blocks);
+  /// The status, with the queues' length.
+  NodeInfo info() const;
+  void note_crash(const std::string& description);
   /// Publishes the status as it stands.
   void announce(std::function<void()> stored = [] {});
 

@@ -32,6 +32,7 @@ void Supervisor::handle(const caf::down_msg& down) {
       fmt::format("the {} actor crashed: {}", child->name,
                   error ? error->what() : parent_->system().render(down.reason));
   log::warn("{}", crash);
+  if (report_) report_(crash);
   const bool wanted = child->on_crash == OnCrash::restart;
   if (wanted && child->budget.spend(Clock::now())) {
     launch(*child);

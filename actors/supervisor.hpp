@@ -13,7 +13,10 @@ class Supervisor {
 public:
   enum class OnCrash { restart, forget };
 
-  explicit Supervisor(caf::local_actor* parent) : parent_(parent) {}
+  using CrashReport = std::function<void(const std::string&)>;
+
+  explicit Supervisor(caf::local_actor* parent, CrashReport report = {})
+      : parent_(parent), report_(std::move(report)) {}
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() { stop_all(); }
@@ -45,6 +48,7 @@ private:
   void launch(Child& child);
 
   caf::local_actor* parent_;
+  CrashReport report_;
   std::list<Child> children_;
 };
 

@@ -72,7 +72,10 @@ Json to_json(const ServedModel& model) {
                      {"cache_free", node.cache_free},
                      {"cache_size", node.cache_size},
                      {"cache_used", node.cache_used},
-                     {"reused_tokens", node.reused_tokens}});
+                     {"reused_tokens", node.reused_tokens},
+                     {"sessions", node.sessions},
+                     {"queued", node.queued},
+                     {"last_error", node.last_error.empty() ? Json() : Json(node.last_error)}});
   }
   return {{"name", model.card.name},     {"revision", model.card.revision},
           {"digest", model.card.digest}, {"num_blocks", model.card.num_blocks},

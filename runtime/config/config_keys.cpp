@@ -28,6 +28,14 @@ Duration parse_period_or_zero(std::string_view text) {
   return parse_duration(text) == 0s ? 0s : parse_period(text, 10ms);
 }
 
+Address parse_port_or_address(Text text) {
+  const std::string port = text.substr(text.starts_with(':') ? 1 : 0);
+  if (port.empty() || port.find_first_not_of("0123456789") != std::string::npos) {
+    return Address::parse(text);
+  }
+  return Address::loopback(static_cast<std::uint16_t>(parse_within(port, 0, 65535)));
+}
+
 void add_peer(Config& config, Text peer) {
   if (Invitation::looks_like_one(peer)) {
     Invitation::parse(peer);
@@ -128,6 +136,8 @@ constexpr auto keys = std::to_array<ConfigKey>({
      [](Config& c, Text v) { c.balance_period = parse_period_or_zero(v); }},
     {"stats_report_interval", "TIME", "Logs each pool's rates and queue (default: 0, never)",
      [](Config& c, Text v) { c.stats_report_interval = parse_period_or_zero(v); }},
+    {"metrics", "HOST:PORT", "Serves /metrics and /health; a bare port is loopback (default: off)",
+     [](Config& c, Text v) { c.metrics = parse_port_or_address(v); }},
 });
 
 }  // namespace

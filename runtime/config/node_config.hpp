@@ -41,6 +41,7 @@ struct NodeConfig {
 
   std::optional<Address> listen;
   std::optional<Address> announce;
+  std::optional<Address> metrics;
   std::vector<std::string> join;
   std::optional<std::filesystem::path> swarm_key;
   std::optional<std::filesystem::path> state_dir;

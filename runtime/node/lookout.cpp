@@ -216,10 +216,12 @@ void Lookout::check_reachable(std::span<const NodeRecord> swarm) {
     if (failure && failure->fault != Fault::mistake) continue;  // The witness itself is away.
     check_reachable_at_ = Clock::now() + between_reachability_checks;
     if (failure) {
-      log::warn(
+      const std::string advice = fmt::format(
           "this node announces {}, but the node at {} cannot reach that: {}. Give --announce an "
           "address that others can reach, --listen on it, and let TCP and UDP through to that port",
           to_string(own), to_string(witness.endpoint.address), failure->message);
+      log::warn("{}", advice);
+      status_.note_error(advice);
     }
     return;
   }

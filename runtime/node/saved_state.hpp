@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <mutex>
 #include <optional>
@@ -16,6 +17,8 @@ public:
   explicit SavedState(std::optional<std::filesystem::path> folder);
 
   const Identity& identity() const { return identity_; }
+  /// With this one.
+  std::uint64_t starts() const { return std::max<std::uint64_t>(starts_, 1); }
   /// Higher than that of any record from an earlier run.
   std::uint64_t first_sequence() const { return starts_ << 32U; }
 

@@ -1,6 +1,7 @@
 #include "runtime/scheduling/staging.hpp"
 
 #include <limits>
+#include <numeric>
 
 namespace floret {
 
@@ -12,6 +13,7 @@ Staging::Lane::Lane(Staging& staging, std::function<void()> refill) : staging_(s
 
 Staging::Lane::~Lane() {
   const std::lock_guard lock(staging_.mutex_);
+  staging_.recount(*slot_, slot_->kind, 0);
   staging_.slots_.erase(slot_);
   staging_.wake_if_idle();
 }
@@ -20,11 +22,15 @@ std::optional<Time> Staging::Lane::restage(TaskPool& pool, Time now) {
   const std::lock_guard lock(staging_.mutex_);
   auto& batches = slot_->batches;
   for (; !batches.empty(); batches.pop_back()) pool.put_back(std::move(batches.back()));
+  const PoolKind kind = pool.kind().value_or(slot_->kind);
+  std::size_t staged = 0;
   while (batches.size() < staging_.prefetch_batches_) {
     auto batch = pool.form_batch(now);
     if (!batch) break;
+    staged += batch->size();
     batches.push_back(std::move(*batch));
   }
+  staging_.recount(*slot_, kind, staged + pool.size());
   const bool full = batches.size() == staging_.prefetch_batches_;
   slot_->backlog = full ? pool.first_rank() : std::nullopt;
   staging_.wake_if_idle();
@@ -65,7 +71,9 @@ Staging::Turn Staging::take(Time now) {
     idle_ = true;
     return {.again = again};
   }
+  const std::size_t elsewhere = first->queued - staged.size();
   Batch batch = runs_steps_ ? pacer_.start(staged, now) : std::exchange(staged, Batch());
+  recount(*first, first->kind, elsewhere + staged.size());
   if (staged.empty()) first->batches.pop_front();
   running_ = batch.front().rank.priority;
   ++first->totals.batches;
@@ -78,6 +86,19 @@ Staging::Turn Staging::take(Time now) {
 void Staging::finish(int tokens, Time now) {
   const std::lock_guard lock(mutex_);
   if (runs_steps_) pacer_.finish(tokens, now);
+}
+
+std::size_t Staging::queued() const {
+  return std::accumulate(queued_.begin(), queued_.end(), std::size_t{0});
+}
+
+void Staging::recount(Slot& slot, PoolKind kind, std::size_t queued) {
+  // In one step where possible, so that a reader never sees this pool's tasks missing.
+  if (kind != slot.kind) {
+    queued_.at(static_cast<std::size_t>(slot.kind)) -= std::exchange(slot.queued, 0);
+    slot.kind = kind;
+  }
+  queued_.at(static_cast<std::size_t>(kind)) += queued - std::exchange(slot.queued, queued);
 }
 
 std::optional<Rank> Staging::urgency(const Slot& slot, Time now) const {

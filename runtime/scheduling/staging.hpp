@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <list>
@@ -58,14 +60,21 @@ public:
   /// The batch that was taken has computed so many tokens.
   void finish(int tokens, Time now);
 
+  /// Tasks that the device has yet to take, staged or not. These take no lock.
+  std::size_t queued(PoolKind kind) const { return queued_.at(static_cast<std::size_t>(kind)); }
+  std::size_t queued() const;
+
 private:
   struct Slot {
     std::function<void()> refill;
     std::deque<Batch> batches;
     std::optional<Rank> backlog;  // Of the first task that found no room here.
     Totals totals;
+    PoolKind kind = PoolKind::inference;
+    std::size_t queued = 0;
   };
 
+  void recount(Slot& slot, PoolKind kind, std::size_t queued);
   std::optional<Rank> urgency(const Slot& slot, Time now) const;
   void wake_if_idle();
 
@@ -75,6 +84,7 @@ private:
   std::function<void()> wake_;
   mutable std::mutex mutex_;
   std::list<Slot> slots_;
+  std::array<std::atomic<std::size_t>, pool_kinds> queued_{};
   std::optional<int> running_;    // The priority of the batch that was taken last,
   std::map<int, Time> last_ran_;  // and when each priority last left the device.
   bool runs_steps_ = false;

@@ -27,6 +27,10 @@ struct Rank {
 
 enum class Pass { step, forward, backward };
 
+/// A node has one pool of the first kind, and one of the others for each block or expert.
+enum class PoolKind { inference, forward, backward, expert_forward, expert_backward };
+constexpr std::size_t pool_kinds = 5;
+
 /// Whether a step counts as decoding: a token for each row, or a draft with the token before it.
 inline bool is_short(std::span<const StepRow> step) {
   constexpr std::int64_t longest_draft = 16;
@@ -64,9 +68,15 @@ struct Task {
 
   std::stop_token cancelled;
   Completion done;
+  Time submitted;  ///< A request's later tasks keep its rank, but not this.
 
   int tokens() const { return static_cast<int>(input.size(0)); }
   bool is_decode() const { return pass == Pass::step && !is_prompt; }
+  PoolKind pool_kind() const {
+    if (pass == Pass::step) return PoolKind::inference;
+    if (pass == Pass::forward) return expert ? PoolKind::expert_forward : PoolKind::forward;
+    return expert ? PoolKind::expert_backward : PoolKind::backward;
+  }
   /// The room that it needs in a batch.
   int least_tokens() const { return is_prompt ? 1 : tokens(); }
 };

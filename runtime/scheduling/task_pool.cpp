@@ -56,6 +56,11 @@ std::optional<Rank> TaskPool::first_rank() const {
   return tasks_.begin()->second.rank;
 }
 
+std::optional<PoolKind> TaskPool::kind() const {
+  if (tasks_.empty()) return std::nullopt;
+  return tasks_.begin()->second.pool_kind();
+}
+
 std::optional<Time> TaskPool::due() const {
   const auto rank = first_rank();
   if (!rank) return std::nullopt;

@@ -29,6 +29,7 @@ public:
 
   /// The most urgent task's.
   std::optional<Rank> first_rank() const;
+  std::optional<PoolKind> kind() const;
   /// When that task has waited long enough to run in a batch of any size.
   std::optional<Time> due() const;
   std::size_t size() const { return tasks_.size(); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/text.hpp"
 #include "runtime/discovery/expert_listings.hpp"
 
 namespace floret {
@@ -35,6 +36,10 @@ void NodeStatus::claim_experts(std::set<ExpertUid> uids) {
   info_.record.experts = static_cast<int>(uids.size());
   info_.record.experts_edition = edition;
   experts_ = std::move(uids);
+}
+
+void NodeStatus::note_error(std::string_view message) {
+  update([&](NodeInfo& info) { info.last_error = printable(message, NodeInfo::longest_error); });
 }
 
 NodeRecord NodeStatus::next_announcement(Time expires) {

@@ -25,6 +25,8 @@ public:
     const std::lock_guard lock(mutex_);
     change(info_);
   }
+  /// A failure of the node's own, which replaces the last one.
+  void note_error(std::string_view message);
   /// The record to publish now, under a new sequence number.
   NodeRecord next_announcement(Time expires);
 

@@ -96,18 +96,21 @@ ExpertList read(const fb::ExpertList* in) {
 
 NodeInfo read(const fb::NodeInfo* in) {
   if (in->max_batch_size() < 1 || in->sessions() < 0) refuse("a node's info is impossible");
-  return {.record = read_record(*in->record()),
-          .record_lasts = milliseconds(in->record_lasts_ms()),
-          .hidden = read(in->hidden()),
-          .max_batch_size = in->max_batch_size(),
-          .cache_size = in->cache_size(),
-          .cache_free = in->cache_free(),
-          .page_bytes = in->page_bytes(),
-          .sessions = in->sessions(),
-          .cache_used = in->cache_used(),
-          .reused_tokens = in->reused_tokens(),
-          .adapters = read_all(in->adapters()),
-          .expert_schema = read(in->expert_schema())};
+  return {
+      .record = read_record(*in->record()),
+      .record_lasts = milliseconds(in->record_lasts_ms()),
+      .hidden = read(in->hidden()),
+      .max_batch_size = in->max_batch_size(),
+      .cache_size = in->cache_size(),
+      .cache_free = in->cache_free(),
+      .page_bytes = in->page_bytes(),
+      .sessions = in->sessions(),
+      .cache_used = in->cache_used(),
+      .reused_tokens = in->reused_tokens(),
+      .adapters = read_all(in->adapters()),
+      .expert_schema = read(in->expert_schema()),
+      .queued = in->queued(),
+      .last_error = in->last_error() ? read_text(in->last_error(), NodeInfo::longest_error) : ""};
 }
 
 template <class Pass>

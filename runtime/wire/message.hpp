@@ -41,6 +41,8 @@ struct NamedAdapter {
 };
 
 struct NodeInfo {
+  static constexpr std::size_t longest_error = 500;
+
   NodeRecord record;
   Duration record_lasts{};
   TensorHeader hidden;
@@ -53,6 +55,8 @@ struct NodeInfo {
   std::uint64_t reused_tokens = 0;
   std::vector<NamedAdapter> adapters;
   std::optional<ExpertSchema> expert_schema;
+  std::uint32_t queued = 0;
+  std::string last_error;  ///< The node's own, not a caller's mistake. Empty if there was none.
 };
 
 struct ListExperts {};

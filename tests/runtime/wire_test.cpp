@@ -74,7 +74,9 @@ std::vector<Body> sample_bodies() {
                    6,
                    7,
                    {{"name", "digest"}},
-                   sample_schema()},
+                   sample_schema(),
+                   8,
+                   "a\nb" + std::string(NodeInfo::longest_error, 'c')},
           pass,
           Backward{pass},
           Cancel{1},
@@ -258,7 +260,8 @@ TEST_CASE("replies keep every field") {
   CHECK((info.hidden.dtype == DType::bf16 && info.hidden.shape == Shape{-1, 576}));
   CHECK((info.record_lasts == 12s && info.max_batch_size == 1 && info.cache_size == 2));
   CHECK((info.cache_free == 3 && info.page_bytes == 4 && info.sessions == 5));
-  CHECK((info.cache_used == 6 && info.reused_tokens == 7));
+  CHECK((info.cache_used == 6 && info.reused_tokens == 7 && info.queued == 8));
+  CHECK(info.last_error == "a?b" + std::string(NodeInfo::longest_error - 3, 'c'));
   const auto done = received<StepDone>();
   CHECK((done.session == 1 && done.epoch == 2 && done.sequence == 3));
   CHECK((done.handed_on && done.leaving));
