@@ -85,6 +85,19 @@ TEST_CASE("tasks run by priority and then arrival, across pools, whatever is pre
   }
 }
 
+TEST_CASE("tasks count as queued, staged or not, until the device takes them") {
+  Scheduler device({.max_batch_size = 2});
+  for (int name = 0; name < 5; ++name) device.add(0, task(name));
+  Task other = task(5, backward_priority);
+  other.pass = Pass::backward;
+  device.add(1, std::move(other));
+  CHECK((device.staging.queued() == 6 && device.staging.queued(PoolKind::backward) == 1));
+  CHECK(device.take() == Names{0, 1});
+  CHECK(device.staging.queued() == 4);
+  CHECK(device.run(3) == Names{2, 3, 4, 5});
+  CHECK(device.staging.queued() == 0);
+}
+
 TEST_CASE("tasks of equal rank keep their order, however often they are restaged") {
   Scheduler device({.max_batch_size = 2}, 2);
   for (const int name : {4, 2, 5, 1, 3}) {

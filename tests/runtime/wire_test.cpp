@@ -76,7 +76,7 @@ std::vector<Body> sample_bodies() {
                    {{"name", "digest"}},
                    sample_schema(),
                    8,
-                   "a\nb" + std::string(NodeInfo::longest_error, 'c')},
+                   "it fell"},
           pass,
           Backward{pass},
           Cancel{1},
@@ -254,6 +254,14 @@ TEST_CASE("a flat tensor is never rounded") {
   CHECK(parcel.frames.at(2).size() == 128 * 4);
 }
 
+TEST_CASE("a node's last error is cut short and made printable") {
+  auto info = received<NodeInfo>();
+  info.last_error = "a\nb" + std::string(NodeInfo::longest_error, 'c');
+  const Envelope envelope = decode_envelope(encode_envelope({1, info}));
+  CHECK(std::get<NodeInfo>(envelope.body).last_error ==
+        "a?b" + std::string(NodeInfo::longest_error - 3, 'c'));
+}
+
 TEST_CASE("replies keep every field") {
   const auto info = received<NodeInfo>();
   check_is_sample(info.record);
@@ -261,7 +269,7 @@ TEST_CASE("replies keep every field") {
   CHECK((info.record_lasts == 12s && info.max_batch_size == 1 && info.cache_size == 2));
   CHECK((info.cache_free == 3 && info.page_bytes == 4 && info.sessions == 5));
   CHECK((info.cache_used == 6 && info.reused_tokens == 7 && info.queued == 8));
-  CHECK(info.last_error == "a?b" + std::string(NodeInfo::longest_error - 3, 'c'));
+  CHECK(info.last_error == "it fell");
   const auto done = received<StepDone>();
   CHECK((done.session == 1 && done.epoch == 2 && done.sequence == 3));
   CHECK((done.handed_on && done.leaving));
