@@ -5,7 +5,9 @@ find_package(spdlog REQUIRED)
 find_package(CURL REQUIRED)
 # By full path, so that a copy in LibTorch's folder is not linked in its place.
 find_package(OpenSSL 3 REQUIRED)
-pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libsodium libutf8proc libzmq oniguruma opendht)
+find_path(BOOST_BEAST boost/beast.hpp REQUIRED)
+pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
+  libsodium libutf8proc libzmq oniguruma opendht prometheus-cpp-core)
 find_program(FLATC flatc REQUIRED)
 find_library(CAF_CORE caf_core REQUIRED)
 
