@@ -9,6 +9,7 @@
 
 #include "runtime/base/environment.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/log_format.hpp"
 
 namespace floret {
 namespace {
@@ -23,7 +24,7 @@ constexpr const char* erase_line = "\r\x1b[K";
 
 bool wants_bar() {
   const std::string level = environment("FLORET_LOG").value_or("info");
-  return ::isatty(STDERR_FILENO) != 0 && environment("TERM") != "dumb" &&
+  return ::isatty(STDERR_FILENO) != 0 && environment("TERM") != "dumb" && !log::is_json() &&
          (level == "info" || level == "debug");
 }
 
