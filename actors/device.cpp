@@ -47,13 +47,17 @@ private:
     }
     if (!turn.batch) return;
     Batch& batch = *turn.batch;
+    const PoolKind kind = batch.front().pool_kind();
+    context_->metrics.note_waits(batch, now);
     if (batch.front().expert) {
       const auto find = [this](const ExpertUid& uid) { return context_->expert(uid).module; };
-      run_expert_batch(std::move(batch), find, context_->config.compute.threads);
+      const int rows = run_expert_batch(std::move(batch), find, context_->config.compute.threads);
+      context_->metrics.note_batch(kind, rows, Clock::now() - now);
     } else {
       with_blocks([&](Device& device) {
         const Device::Computed computed = device.run(std::move(batch));
         staging.finish(computed.tokens, computed.at);
+        context_->metrics.note_batch(kind, computed.tokens, computed.at - now);
       });
     }
     // Through the mailbox, so that opening, closing and shutting down get their turn.

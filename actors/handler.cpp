@@ -100,6 +100,10 @@ private:
   }
 
   void reply(ConnectionId connection, Message message) override {
+    const auto* ended = message.as<SessionEnded>();
+    if (const Failure* failure = ended ? &ended->cause : message.as<Failure>()) {
+      context_->metrics.note_error(failure->fault);
+    }
     message.encoding = context_->config.compression;
     if (std::ranges::all_of(message.tensors, is_small)) {
       context_->network->transport.reply(connection, Parcel(message));

@@ -2,6 +2,7 @@
 
 #include "actors/hosting.hpp"
 #include "kernels/experts/expert_keeper.hpp"
+#include "runtime/metrics/metrics_server.hpp"
 
 namespace floret {
 namespace {
@@ -31,6 +32,12 @@ bool hand_to_handler(NodeContext& context, const Box<Pending>& request) {
   return true;
 }
 
+std::unique_ptr<http::Server> open_metrics(const NodeContext& context) {
+  const auto& address = context.config.metrics;
+  if (!address) return nullptr;
+  return serve_metrics(*address, context.metrics, [&context] { return context.readings(); });
+}
+
 class Node {
 public:
   using Handle = NodeActor;
@@ -38,6 +45,7 @@ public:
   Node(Handle::pointer self, const std::string& config)
       : self_(self),
         context_(std::make_shared<NodeContext>(NodeConfig::parse(config))),
+        metrics_server_(open_metrics(*context_)),
         children_(self, std::bind_front(&NodeContext::note_crash, context_)),
         hosting_(self, context_, children_,
                  {.on_serving = [this](BlockRange blocks) { begin_serving(blocks); },
@@ -115,6 +123,7 @@ private:
     const PeerId peer = request->concerns();
     if (hand_to_handler(*context_, request) || closing_ || peer != request->caller.peer) return;
     if (context_->roster->handlers.size() >= max_peers) {
+      context_->metrics.note_error(Fault::busy);
       request->turn_away({Fault::busy, fmt::format("busy: a node serves {} peers", max_peers)});
       return;
     }
@@ -217,6 +226,7 @@ private:
 
   Handle::pointer self_;
   Context context_;
+  std::unique_ptr<http::Server> metrics_server_;
   Supervisor children_;
   Hosting hosting_;
 

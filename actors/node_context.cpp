@@ -60,7 +60,19 @@ NodeInfo NodeContext::info() const {
   return now;
 }
 
-void NodeContext::note_crash(const std::string& description) { status.note_error(description); }
+NodeReadings NodeContext::readings() const {
+  NodeReadings now{.info = info(), .starts = network->state.starts()};
+  for (std::size_t i = 0; i < pool_kinds; ++i) {
+    const auto kind = static_cast<PoolKind>(i);
+    now.queued.at(i) = steps.queued(kind) + training.queued(kind);
+  }
+  return now;
+}
+
+void NodeContext::note_crash(const std::string& description) {
+  status.note_error(description);
+  metrics.note_crash();
+}
 
 void NodeContext::announce(std::function<void()> stored) {
   tell(find(&Roster::announcer), msg::announce_v, box(std::move(stored)));

@@ -7,6 +7,7 @@
 #include "kernels/device.hpp"
 #include "runtime/adapter/adapter_folder.hpp"
 #include "runtime/base/guarded.hpp"
+#include "runtime/metrics/node_metrics.hpp"
 #include "runtime/scheduling/staging.hpp"
 
 namespace floret {
@@ -74,6 +75,7 @@ struct NodeContext {
   Device::Weights weights(BlockRange blocks);
   /// The status, with the queues' length.
   NodeInfo info() const;
+  NodeReadings readings() const;
   void note_crash(const std::string& description);
   /// Publishes the status as it stands.
   void announce(std::function<void()> stored = [] {});
@@ -81,6 +83,7 @@ struct NodeContext {
   const NodeConfig config;
   const std::shared_ptr<NodeNetwork> network;
   NodeStatus status;
+  NodeMetrics metrics;
   Guarded<Roster> roster;
   Guarded<AdapterShelf> adapter_shelf;
   Guarded<ActivationCache> activation_cache;

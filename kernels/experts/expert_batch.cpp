@@ -4,7 +4,8 @@
 
 namespace floret {
 
-void run_expert_batch(Batch batch, const FindExpert& find_expert, int threads) {
+int run_expert_batch(Batch batch, const FindExpert& find_expert, int threads) {
+  int rows = 0;
   const auto as_they_are = [](Task&) { return std::optional<Tensor>(); };
   run_batch(std::move(batch), as_they_are, [&](std::span<const Task> tasks) {
     const Task& first = tasks.front();
@@ -13,9 +14,12 @@ void run_expert_batch(Batch batch, const FindExpert& find_expert, int threads) {
       inputs.push_back(joined(tasks, [i](const Task& task) { return task.further_inputs[i]; }));
     }
     const auto expert = find_expert(first.expert.value_or(ExpertUid{}));
-    return first.pass == Pass::forward ? expert->forward(inputs, threads)
-                                       : expert->backward(inputs, threads);
+    Tensors outputs = first.pass == Pass::forward ? expert->forward(inputs, threads)
+                                                  : expert->backward(inputs, threads);
+    for (const Task& task : tasks) rows += task.tokens();
+    return outputs;
   });
+  return rows;
 }
 
 }  // namespace floret

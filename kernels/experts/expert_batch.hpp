@@ -7,7 +7,8 @@ namespace floret {
 
 using FindExpert = std::function<std::shared_ptr<Expert>(const ExpertUid&)>;
 
-/// Joins the rows of one expert's tasks, and gives each task its own of the results.
-void run_expert_batch(Batch batch, const FindExpert& find_expert, int threads);
+/// Joins the rows of one expert's tasks, and gives each task its own of the results. Returns
+/// how many rows it has computed.
+int run_expert_batch(Batch batch, const FindExpert& find_expert, int threads);
 
 }  // namespace floret

@@ -207,6 +207,9 @@ TEST_CASE("an actor that crashes is restarted, and its callers get an answer") {
     for (auto& reply : replies) CHECK(reply.wait_for(1min) == std::future_status::ready);
     CHECK(same_bits(session.step(token), second));
     CHECK(same_bits(swarm.blocks().forward(large), expected));
+    const std::string_view path = actor;
+    const auto crash = fmt::format("the {} actor crashed", path.substr(path.find('/') + 1));
+    wait_until([&] { return swarm.info(node).last_error.starts_with(crash); });
   }
 }
 

@@ -62,6 +62,16 @@ TEST_CASE_FIXTURE(ConfigFile,
   CHECK(load(R"({"adapters": "a=one"})", {{"adapters", "a=two"}}).adapters.at("a") == "two");
 }
 
+TEST_CASE_FIXTURE(ConfigFile, "metrics are off, and on loopback unless a host is named") {
+  CHECK_FALSE(load("{}").metrics);
+  CHECK((load(R"({"metrics": 9100})").metrics == Address::loopback(9100)));
+  CHECK((load(R"({"metrics": ":0"})").metrics == Address::loopback(0)));
+  CHECK((load(R"({"metrics": "[::]:1"})").metrics == Address{"::", 1}));
+  for (const char* wrong : {"65536", ":", "-1", "on"}) {
+    check_refused("{}", "--metrics", {{"metrics", wrong}});
+  }
+}
+
 TEST_CASE_FIXTURE(ConfigFile, "no setting may be empty") {
   for (const ConfigKey& key : config_keys()) {
     check_refused(fmt::format(R"({{"{}": " "}})", key.name), "empty");
