@@ -103,7 +103,13 @@ inline caf::error to_caf(const Error& error) {
 /// Nothing for CAF's own errors, which mean that an actor died.
 inline std::optional<Error> from_caf(const caf::error& error) {
   if (!error || error.category() != caf::atom("floret")) return std::nullopt;
+  if (!error.context().match_elements<std::string>()) return std::nullopt;
   return Error(static_cast<Fault>(error.code() - 1), error.context().get_as<std::string>(0));
+}
+
+inline std::string explain(const caf::actor_system& system, const caf::error& error) {
+  const auto own = from_caf(error);
+  return own ? own->what() : system.render(error);
 }
 
 /// Answers with what `work` returns, or with what it throws.

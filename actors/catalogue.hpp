@@ -7,11 +7,12 @@
 #include "actors/caf_idioms.hpp"
 #include "runtime/cache/adapter_shelf.hpp"
 #include "runtime/cache/waiting_room.hpp"
+#include "runtime/cluster/messages.hpp"
 #include "runtime/node/lookout.hpp"
 #include "runtime/node/pending.hpp"
 #include "runtime/scheduling/task.hpp"
 
-// Every actor of a node, and all that each can be told.
+// Every actor of a node and of an agent, and all that each can be told.
 //
 //   transport ─► handler ─► pool ─► (staging) ─► device
 //       ▲         │  ▲                             │
@@ -19,10 +20,13 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): CAF makes a type of the name
 CAF_BEGIN_TYPE_ID_BLOCK(floret, caf::first_custom_type_id)
+CAF_ADD_ATOM(floret, floret::msg, adopt, "adopt")
 CAF_ADD_ATOM(floret, floret::msg, announce, "announce")
 CAF_ADD_ATOM(floret, floret::msg, children, "children")
 CAF_ADD_ATOM(floret, floret::msg, choose, "choose")
 CAF_ADD_ATOM(floret, floret::msg, close, "close")
+CAF_ADD_ATOM(floret, floret::msg, dismiss, "dismiss")
+CAF_ADD_ATOM(floret, floret::msg, enrol, "enrol")
 CAF_ADD_ATOM(floret, floret::msg, experts, "experts")
 CAF_ADD_ATOM(floret, floret::msg, failed, "failed")
 CAF_ADD_ATOM(floret, floret::msg, finished, "finished")
@@ -36,9 +40,11 @@ CAF_ADD_ATOM(floret, floret::msg, published, "published")
 CAF_ADD_ATOM(floret, floret::msg, ready, "ready")
 CAF_ADD_ATOM(floret, floret::msg, report, "report")
 CAF_ADD_ATOM(floret, floret::msg, restage, "restage")
+CAF_ADD_ATOM(floret, floret::msg, retry, "retry")
 CAF_ADD_ATOM(floret, floret::msg, run, "run")
 CAF_ADD_ATOM(floret, floret::msg, save, "save")
 CAF_ADD_ATOM(floret, floret::msg, stop, "stop")
+CAF_ADD_ATOM(floret, floret::msg, survey, "survey")
 CAF_ADD_ATOM(floret, floret::msg, tick, "tick")
 CAF_ADD_ATOM(floret, floret::msg, watch, "watch")
 CAF_END_TYPE_ID_BLOCK(floret)  // NOLINT(readability-identifier-naming)
@@ -139,6 +145,8 @@ using NodeActor = caf::typed_actor<
     Told<msg::watch, caf::actor>,
     // Drains and exits. A second one does not wait for clients.
     Told<msg::stop>,
+    // How far it has got.
+    Asked<Box<NodeProgress>, msg::report>,
     // The actors that it supervises, by name.
     Asked<Box<Children>, msg::children>,
     // From the transport: the first request of a peer that has no handler yet.
@@ -149,6 +157,27 @@ using NodeActor = caf::typed_actor<
     Told<msg::loaded, msg::experts>,
     // From the announcer: others have stored the announcement with this number.
     Told<msg::published, std::uint64_t>,
+    // Its own clock.
+    Told<msg::tick>>;
+
+/// Opens and measures models for an agent, which can take minutes. It has a thread of its own.
+using SurveyorActor = caf::typed_actor<Asked<std::string, msg::survey, std::string>>;
+
+/// Keeps a machine's nodes running. What it is asked crosses the network, so that is all text:
+/// names, configs, and the JSON of runtime/cluster/messages.hpp.
+using AgentActor = caf::typed_actor<
+    // An AgentReport.
+    Asked<std::string, msg::report>,
+    // A Survey, for a config.
+    Asked<std::string, msg::survey, std::string>,
+    // Takes a NodeOrder, and gives the config to spawn it from.
+    Asked<std::string, msg::enrol, std::string>,
+    // Drains a node and forgets it; or restarts a failed one now. Each answers with the name.
+    Asked<std::string, msg::dismiss, std::string>, Asked<std::string, msg::retry, std::string>,
+    // From this process: a node that an operator has spawned, with its name.
+    Told<msg::adopt, std::string, Box<NodeActor>>,
+    // Drains the nodes, without forgetting them, and exits. A second one does not wait for clients.
+    Told<msg::stop>,
     // Its own clock.
     Told<msg::tick>>;
 

@@ -24,6 +24,7 @@ public:
   void note_loaded(int block);
   void note_expert_started();
   void note_failed(int block, const Error& error);
+  int loaded_blocks() const { return static_cast<int>(loaded_.size()); }
 
 private:
   enum class Phase {

@@ -2,7 +2,7 @@
 
 #include "actors/node_context.hpp"
 #include "kernels/experts/expert_keeper.hpp"
-#include "runtime/experts/batch_size.hpp"
+#include "kernels/survey.hpp"
 #include "runtime/model/model_card.hpp"
 #include "runtime/placement/memory.hpp"
 #include "runtime/placement/speed_cache.hpp"
@@ -53,12 +53,8 @@ private:
 
   std::uint64_t expert_bytes() const {
     if (!keeper()) return 0;
-    constexpr std::uint64_t scratch_copies = 12;  // Of a batch, in a backward pass.
     const ExpertFactory& factory = keeper()->factory();
-    const NodeConfig& config = context_->config;
-    return factory.bytes_each() * config.experts.size() +
-           scratch_copies * row_bytes(factory.schema()) *
-               most_rows(factory.schema(), config.max_batch_size);
+    return memory_needed(context_->config, factory.schema(), factory.bytes_each());
   }
 
   Box<Uids> open_experts() {
@@ -123,13 +119,7 @@ private:
     if (config.blocks) check_range(*config.blocks, card);
     const MemoryPlan plan =
         plan_memory(config, footprint_of(*opened, checkpoint, expert_bytes()), free_memory());
-    const Arithmetic arithmetic{.weights = std::string(name_of(opened->weight_type())),
-                                .cache = std::string(name_of(opened->cache_type())),
-                                .device = "cpu",
-                                .kernels = config.compute.kernels == Kernels::tuned
-                                               ? "tuned-" + instruction_set()
-                                               : "libtorch",
-                                .wire = std::string(name_of(config.compression))};
+    const Arithmetic arithmetic = arithmetic_of(*opened, config);
     const auto speed = SpeedCache(card, arithmetic, config.compute.threads).load();
     const std::vector<NamedAdapter> adapters = open_adapters(*opened, *checkpoint);
 

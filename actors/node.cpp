@@ -75,6 +75,7 @@ public:
     return {
         [this](msg::watch, const caf::actor& watcher) { add_watcher(watcher); },
         [this](msg::stop) { stop(); },
+        [this](msg::report) { return box(progress()); },
         [this](msg::children) { return box(children_.children()); },
         [this](const Box<Pending>& request) { admit(request); },
         [this](msg::loaded, int block) { hosting_.note_loaded(block); },
@@ -176,6 +177,15 @@ private:
   void report_ready(const caf::actor& watcher, BlockRange blocks) const {
     tell(watcher, msg::ready_v, to_string(context_->network->endpoint.address), blocks.begin,
          blocks.end);
+  }
+
+  NodeProgress progress() const {
+    const NodeInfo info = context_->status.info(Clock::now());
+    return {.ready = serving_ && info.record.state == NodeState::online,
+            .loaded_blocks = hosting_.loaded_blocks(),
+            .digest = info.record.model ? info.record.model->digest : "",
+            .weights = info.record.arithmetic.weights,
+            .last_error = info.last_error};
   }
 
   void stop() {

@@ -27,10 +27,8 @@ void Supervisor::handle(const caf::down_msg& down) {
     children_.erase(child);
     return;
   }
-  const auto error = from_caf(down.reason);
   const std::string crash =
-      fmt::format("the {} actor crashed: {}", child->name,
-                  error ? error->what() : parent_->system().render(down.reason));
+      fmt::format("the {} actor crashed: {}", child->name, explain(parent_->system(), down.reason));
   log::warn("{}", crash);
   if (report_) report_(crash);
   const bool wanted = child->on_crash == OnCrash::restart;

@@ -145,6 +145,50 @@ void add_bench(CLI::App& app, Command& chosen) {
   command.add_flag("--json", added.second.json, "Print JSON");
 }
 
+void add_agent(CLI::App& app, Command& chosen) {
+  const auto added = add_command<AgentFlags>(app, chosen, "agent",
+                                             "Run the nodes that `cluster up` asks for", run_agent);
+  CLI::App& command = added.first;
+  AgentFlags& flags = added.second;
+  add_flag(command, "--credentials", "DIR", "The agents' bundle, from `cluster init`", [&](Text v) {
+    flags.credentials = v;
+  })->required();
+  add_flag(command, "--listen", "HOST:PORT",
+           "Its nodes use that host too (default: 127.0.0.1:7472)",
+           [&](Text v) { flags.listen = Address::parse(v); });
+  add_flag(command, "--state-dir", "DIR",
+           "Keeps its nodes across restarts (default: in FLORET_HOME)",
+           [&](Text v) { flags.state_dir = v; });
+}
+
+void add_cluster(CLI::App& app, Command& chosen) {
+  CLI::App& cluster = *app.add_subcommand("cluster", "Run nodes on other machines, from one file");
+  cluster.require_subcommand(1);
+  const auto add = [&](Text name, Text purpose, auto run) {
+    const auto added = add_command<ClusterFlags>(cluster, chosen, name, purpose, run);
+    const std::string path = name == "init" ? "DIR" : "FILE";
+    add_flag(added.first, path, path, name == "init" ? "Where to put them" : "The cluster, as JSON",
+             [&flags = added.second](Text v) { flags.path = v; })
+        ->required()
+        ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+    return added;
+  };
+  const auto init = add("init", "Make a cluster's credentials", [](const ClusterFlags& flags) {
+    run_cluster_init(flags.path, flags.renew);
+  });
+  init.first.add_flag("--renew", init.second.renew, "Issue new certificates from the CA in DIR");
+
+  const auto up = add("up", "Make the agents run what the file says", run_cluster_up);
+  CLI::Option* dry_run = up.first.add_flag("--dry-run", up.second.dry_run, "Only print the plan");
+  up.first.add_flag("--json", up.second.json, "Print that as JSON")->needs(dry_run);
+  up.first.add_flag("--watch", up.second.watch, "Stay, and replace the blocks of a lost machine")
+      ->excludes(dry_run);
+
+  const auto status = add("status", "Show each agent and node", run_cluster_status);
+  status.first.add_flag("--json", status.second.json, "Print JSON");
+  add("down", "Drain and stop every node", run_cluster_down);
+}
+
 void add_small_commands(CLI::App& app, Command& chosen) {
   // It needs no swarm, but takes the flags of every client, so that scripts can pass them to all.
   const auto tokenize =
@@ -183,6 +227,8 @@ Command parse_command_line(int argc, const char* const* argv) {
   add_configured(app, chosen, "train", "Fine-tune through the swarm", train_options, run_train);
   add_bench(app, chosen);
   add_small_commands(app, chosen);
+  add_agent(app, chosen);
+  add_cluster(app, chosen);
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForVersion& version) {

@@ -68,6 +68,20 @@ struct StatusFlags {
   bool json = false;
 };
 
+struct AgentFlags {
+  std::filesystem::path credentials;
+  std::optional<Address> listen;
+  std::optional<std::filesystem::path> state_dir;
+};
+
+struct ClusterFlags {
+  std::filesystem::path path;
+  bool dry_run = false;
+  bool watch = false;
+  bool renew = false;
+  bool json = false;
+};
+
 void run_serve(const ConfigFlags& flags);
 void run_train(const ConfigFlags& flags);
 void run_generate(const GenerateFlags& flags);
@@ -77,6 +91,11 @@ void run_tokenize(const std::string& model);
 void run_status(const StatusFlags& flags);
 void run_invite(const SwarmFlags& flags);
 void run_join();
+void run_agent(const AgentFlags& flags);
+void run_cluster_init(const std::filesystem::path& folder, bool renew);
+void run_cluster_up(const ClusterFlags& flags);
+void run_cluster_status(const ClusterFlags& flags);
+void run_cluster_down(const ClusterFlags& flags);
 
 /// The command that these arguments ask for; that may be to print help.
 std::function<void()> parse_command_line(int argc, const char* const* argv);

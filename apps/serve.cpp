@@ -1,7 +1,9 @@
 #include "actors/local_node.hpp"
+#include "actors/published_agent.hpp"
 #include "apps/commands.hpp"
 #include "apps/stop_signals.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/cluster/handshake.hpp"
 
 namespace floret {
 namespace {
@@ -22,6 +24,16 @@ void run_serve(const ConfigFlags& flags) {
   LocalNode node(system, config);
   const std::jthread listener = signals.listen([&](int) { node.stop(); });
   while (const auto ready = node.next_ready()) report(*ready);
+}
+
+void run_agent(const AgentFlags& flags) {
+  const Credentials credentials = Credentials::open(flags.credentials, Party::agent);
+  const StopSignals signals;
+  PublishedAgent agent(credentials, flags.listen.value_or(Address::loopback(default_agent_port)),
+                       flags.state_dir);
+  const std::jthread listener = signals.listen([&](int) { agent.stop(); });
+  report({agent.address()});
+  agent.wait();
 }
 
 }  // namespace floret

@@ -10,6 +10,8 @@ pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
   libsodium libutf8proc libzmq oniguruma opendht prometheus-cpp-core)
 find_program(FLATC flatc REQUIRED)
 find_library(CAF_CORE caf_core REQUIRED)
+find_library(CAF_IO caf_io REQUIRED)
+find_library(CAF_OPENSSL caf_openssl REQUIRED)
 
 # LibTorch's own CMake package looks for CUDA's compiler, which a build does not need.
 set(LIBTORCH "" CACHE PATH "The folder with LibTorch's include/ and lib/; scripts/setup finds one")

@@ -1,6 +1,9 @@
 #include "runtime/base/environment.hpp"
 
+#include <array>
 #include <cstdlib>
+
+#include <unistd.h>
 
 #include "runtime/base/error.hpp"
 
@@ -19,6 +22,12 @@ std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): Floret never sets one
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 std::filesystem::path state_home() {

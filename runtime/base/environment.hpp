@@ -9,6 +9,8 @@ namespace floret {
 /// An environment variable. An empty one counts as unset.
 std::optional<std::string> environment(const char* name);
 
+std::string host_name();
+
 /// Where keys and node state are kept: FLORET_HOME, else the XDG state folder.
 std::filesystem::path state_home();
 

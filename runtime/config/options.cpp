@@ -97,7 +97,7 @@ std::string anchored(const std::string& text, bool may_be_hub_id,
 void anchor_paths(Options options, json& settings, const std::filesystem::path& folder) {
   for (const Option& option : options) {
     const auto value = settings.find(option.name);
-    if (value == settings.end() || value->is_null()) continue;
+    if (value == settings.end()) continue;
     if (option.kind == Option::Kind::path || option.kind == Option::Kind::model) {
       *value = anchored(text_of(*value), option.kind == Option::Kind::model, folder);
     } else if (option.kind == Option::Kind::named_models) {
@@ -111,14 +111,21 @@ void anchor_paths(Options options, json& settings, const std::filesystem::path& 
 }
 
 json read_config_file(Options scratch, const std::filesystem::path& file) {
-  json settings = flattened(
-      scratch, parse_typed_json(read_file(file, max_config_bytes), file.string()), file.string());
-  apply_settings(scratch, settings, file.string());
-  anchor_paths(scratch, settings, std::filesystem::absolute(file).parent_path());
-  return settings;
+  return check_settings(scratch, parse_typed_json(read_file(file, max_config_bytes), file.string()),
+                        file.string(), std::filesystem::absolute(file).parent_path());
 }
 
 }  // namespace
+
+json check_settings(Options scratch, const json& object, std::string_view source,
+                    const std::filesystem::path& folder) {
+  json settings = flattened(scratch, object, source);
+  apply_settings(scratch, settings, source);
+  std::erase_if(settings.get_ref<json::object_t&>(),
+                [](const auto& setting) { return setting.second.is_null(); });
+  anchor_paths(scratch, settings, folder);
+  return settings;
+}
 
 std::string flag_for(std::string_view key) {
   std::string flag = fmt::format("--{}", key);

@@ -55,6 +55,11 @@ nlohmann::json merge_settings(std::span<const Option> scratch,
                               const std::optional<std::filesystem::path>& file,
                               std::span<const ConfigOverride> flags, Rivals rivals);
 
+/// One object of a file in `folder`, tried on `scratch`: flat, without nulls, and with its paths
+/// made absolute.
+nlohmann::json check_settings(std::span<const Option> scratch, const nlohmann::json& object,
+                              std::string_view source, const std::filesystem::path& folder);
+
 /// Refuses a wrong value, and an unknown key with the nearest one.
 void apply_settings(std::span<const Option> options, const nlohmann::json& settings,
                     std::string_view source);

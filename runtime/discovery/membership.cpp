@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/contains.hpp"
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
@@ -132,6 +133,19 @@ std::optional<std::filesystem::path> accept(const Invitation& invitation) {
   SwarmKey(invitation.secret).save(file);
   save_peers(saved_peers_file(), invitation.addresses);
   return old_key;
+}
+
+bool amend_saved_peers(const SwarmKey& key, std::vector<Address> added,
+                       std::span<const Address> removed) try {
+  if (SwarmKey::load(saved_key_file()).secret() != key.secret()) return false;
+  std::vector<Address> kept = load_peers(saved_peers_file());
+  std::erase_if(kept, [&](const Address& peer) { return contains(removed, peer); });
+  added.resize(std::min(added.size(), max_remembered_peers));
+  save_peers(saved_peers_file(), with_newcomers(kept, added));
+  return true;
+} catch (const Error& error) {
+  log::debug("cannot save the swarm's members: {}", error.what());
+  return false;
 }
 
 std::vector<Address> load_peers(const std::filesystem::path& file) {

@@ -50,6 +50,10 @@ std::vector<Address> with_newcomers(std::vector<Address> known, std::span<const 
 /// Makes an invitation's swarm this user's default. Returns where a different old key was put.
 std::optional<std::filesystem::path> accept(const Invitation& invitation);
 
+/// Changes whom this user's commands ask first, if theirs is the swarm with that key.
+bool amend_saved_peers(const SwarmKey& key, std::vector<Address> added,
+                       std::span<const Address> removed);
+
 /// A list of addresses on disk. A file that does not exist holds none.
 std::vector<Address> load_peers(const std::filesystem::path& file);
 void save_peers(const std::filesystem::path& file, const std::vector<Address>& peers);

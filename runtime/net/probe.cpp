@@ -48,6 +48,22 @@ std::string explain_silence(const Address& address, Presence presence) {
                      name);
 }
 
+std::optional<std::uint16_t> try_port(const Address& address) {
+  const auto targets = resolve(address);
+  if (targets.empty()) return std::nullopt;
+  SocketAddress local = targets.front();
+  const Descriptor tcp(::socket(local.family(), SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Descriptor udp(::socket(local.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const int despite_old_connections = 1;
+  ::setsockopt(tcp.get(), SOL_SOCKET, SO_REUSEADDR, &despite_old_connections, sizeof(int));
+  if (::bind(tcp.get(), local.get(), local.length) != 0 ||
+      ::getsockname(tcp.get(), local.get(), &local.length) != 0 ||
+      ::bind(udp.get(), local.get(), local.length) != 0) {
+    return std::nullopt;
+  }
+  return local.numeric().port;
+}
+
 std::optional<std::string> local_host_towards(const Address& peer) {
   for (const SocketAddress& target : resolve(peer)) {
     const Descriptor socket(::socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));

@@ -16,6 +16,9 @@ Presence probe(const Address& address);
 /// The likely reason, and its remedy, when nobody at `address` answers the swarm's datagrams.
 std::string explain_silence(const Address& address, Presence presence);
 
+/// That port if this machine could listen on it in both TCP and UDP, or any such for port 0.
+std::optional<std::uint16_t> try_port(const Address& address);
+
 /// This machine's address on the way to `peer`. Sends nothing.
 std::optional<std::string> local_host_towards(const Address& peer);
 

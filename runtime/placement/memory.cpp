@@ -8,6 +8,7 @@
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/cache/pages.hpp"
+#include "runtime/experts/batch_size.hpp"
 
 namespace floret {
 namespace {
@@ -54,7 +55,12 @@ std::uint64_t headroom(const fs::path& root, const CgroupFiles& files, fs::path 
 }
 
 std::uint64_t budget_of(const NodeConfig& config, std::uint64_t free) {
-  return config.max_memory.value_or(free / 5 * 4);
+  return config.max_memory.value_or(memory_to_spare(free));
+}
+
+std::uint64_t cache_pages_for(const NodeConfig& config, const Footprint& model, int blocks) {
+  if (config.kv_cache_size) return *config.kv_cache_size / model.page_bytes;
+  return std::uint64_t{pages_for(default_cache_tokens)} * blocks;
 }
 
 }  // namespace
@@ -72,16 +78,27 @@ std::uint64_t free_memory(const fs::path& root) {
   return least;
 }
 
+std::uint64_t resident_memory() {
+  return read_number("/proc/self/status", "VmRSS:").value_or(0) * 1024;
+}
+
+std::uint64_t memory_needed(const NodeConfig& config, const Footprint& model, int blocks) {
+  const std::uint64_t scratch =
+      scratch_widths * sizeof(float) * model.shape.hidden_size * config.max_batch_size;
+  return blocks * model.block_bytes + cache_pages_for(config, model, blocks) * model.page_bytes +
+         scratch;
+}
+
+std::uint64_t memory_needed(const NodeConfig& config, const ExpertSchema& schema,
+                            std::uint64_t bytes_each) {
+  constexpr std::uint64_t scratch_copies = 12;  // Of a batch, in a backward pass.
+  return bytes_each * config.experts.size() +
+         scratch_copies * row_bytes(schema) * most_rows(schema, config.max_batch_size);
+}
+
 MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::uint64_t free) {
-  const auto cache_pages = [&](int blocks) -> std::uint64_t {
-    if (config.kv_cache_size) return *config.kv_cache_size / model.page_bytes;
-    return std::uint64_t{pages_for(default_cache_tokens)} * blocks;
-  };
-  const auto need = [&](int blocks) {
-    const std::uint64_t scratch =
-        scratch_widths * sizeof(float) * model.shape.hidden_size * config.max_batch_size;
-    return blocks * model.block_bytes + cache_pages(blocks) * model.page_bytes + scratch;
-  };
+  const auto cache_pages = [&](int blocks) { return cache_pages_for(config, model, blocks); };
+  const auto need = [&](int blocks) { return memory_needed(config, model, blocks); };
   const std::uint64_t whole = budget_of(config, free);
   const std::uint64_t budget = whole - std::min(whole, model.expert_bytes);
 
@@ -127,8 +144,7 @@ void check_expert_memory(const NodeConfig& config, std::uint64_t bytes, std::uin
   if (bytes <= budget) return;
   refuse(
       "{} experts would take {} with optimizers and scratch, and {} is {}; lower num_experts or "
-      "their "
-      "size",
+      "their size",
       config.experts.size(), format_size(bytes),
       config.max_memory ? "max_memory" : "the memory to spare", format_size(budget));
 }

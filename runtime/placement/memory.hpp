@@ -6,12 +6,19 @@
 #include <vector>
 
 #include "runtime/config/node_config.hpp"
+#include "runtime/experts/expert_schema.hpp"
 #include "runtime/model/model_shape.hpp"
 
 namespace floret {
 
 /// What this process could still take: the least of the machine's and its cgroups' headroom.
 std::uint64_t free_memory(const std::filesystem::path& root = "/");
+
+/// The part of that which nodes take unless they are told.
+constexpr std::uint64_t memory_to_spare(std::uint64_t free) { return free / 5 * 4; }
+
+/// What this process holds now.
+std::uint64_t resident_memory();
 
 /// What a model costs a node.
 struct Footprint {
@@ -23,6 +30,12 @@ struct Footprint {
   /// Of the experts that the node has loaded beside it.
   std::uint64_t expert_bytes = 0;
 };
+
+/// For that many blocks, a full cache and the largest batch.
+std::uint64_t memory_needed(const NodeConfig& config, const Footprint& model, int blocks);
+/// For a node's experts and their largest batch.
+std::uint64_t memory_needed(const NodeConfig& config, const ExpertSchema& schema,
+                            std::uint64_t bytes_each);
 
 struct MemoryPlan {
   int blocks = 0;

@@ -1,10 +1,7 @@
 #include "runtime/placement/speed_cache.hpp"
 
-#include <array>
 #include <cmath>
 #include <fstream>
-
-#include <unistd.h>
 
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
@@ -13,17 +10,8 @@
 #include "runtime/base/version.hpp"
 
 namespace floret {
-namespace {
 
 // Machines may share a home folder.
-std::string host_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
-}  // namespace
-
 SpeedCache::SpeedCache(const ModelCard& model, const Arithmetic& arithmetic, int threads)
     : file_(cache_home() / "speed-1" /
             fmt::format("{}-{}-{}-{}-{}-{}-{}", host_name(), release_version(), model.digest,

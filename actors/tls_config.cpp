@@ -1,0 +1,36 @@
+#include "actors/tls_config.hpp"
+
+#include <csignal>
+
+#include <caf/io/middleman.hpp>
+#include <caf/openssl/manager.hpp>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace floret {
+
+TlsConfig::TlsConfig(const Credentials& credentials) {
+  std::signal(SIGPIPE, SIG_IGN);  // OpenSSL writes to its sockets as to files.
+  load<caf::io::middleman>();
+  load<caf::openssl::manager>();
+  use_work_sharing(*this);
+  set("middleman.workers", 0);
+  set("middleman.heartbeat-interval", caf::timespan(std::chrono::seconds(1)));
+  set("middleman.connection-timeout", caf::timespan(silence_allowed));
+  // Without these three, CAF would admit anyone.
+  openssl_cafile = copy_of(credentials.authority);
+  openssl_certificate = copy_of(credentials.certificate);
+  openssl_key = copy_of(credentials.key);
+}
+
+// CAF reads the files again for every connection, and ends the process if one has gone.
+std::string TlsConfig::copy_of(const std::filesystem::path& file) {
+  const std::string content = read_file(file);
+  const int copy = copies_.emplace_back(::memfd_create("credentials", MFD_CLOEXEC)).get();
+  if (::write(copy, content.data(), content.size()) != std::ssize(content)) {
+    fail(Fault::internal, "cannot keep {} in memory: {}", file.string(), system_error_text());
+  }
+  return fmt::format("/proc/self/fd/{}", copy);
+}
+
+}  // namespace floret

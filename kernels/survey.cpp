@@ -1,0 +1,67 @@
+#include "kernels/survey.hpp"
+
+#include "kernels/device.hpp"
+#include "kernels/experts/expert.hpp"
+#include "runtime/placement/memory.hpp"
+#include "runtime/placement/speed_cache.hpp"
+
+namespace floret {
+namespace {
+
+// Fewer would stay in the processor's cache, and run faster than a node's do.
+constexpr std::uint64_t bytes_to_measure_on = 256U << 20U;
+
+double bytes_per_weight(WeightType type) {
+  if (const auto element = element_of(type)) return static_cast<double>(size_of(*element));
+  return type == WeightType::int8 ? 1 : 0.6;  // Part of an int4 head stays int8.
+}
+
+float speed_of(const Model& model, const SpeedCache& cache) {
+  if (const auto known = cache.load()) return *known;
+  Device::Weights blocks;
+  while (std::ssize(blocks) < model.shape().num_blocks &&
+         blocks.size() * model.block_bytes() < bytes_to_measure_on) {
+    blocks.push_back(model.load_block(static_cast<int>(blocks.size())));
+  }
+  const float speed = measure_speed(model, blocks);
+  cache.save(speed);
+  return speed;
+}
+
+Survey survey_experts(const NodeConfig& config) {
+  const ExpertFactory factory(config.experts.options, config.compute.threads);
+  return {.at_rest = {.fixed = factory.bytes_each() * config.experts.size()},
+          .full = {.fixed = memory_needed(config, factory.schema(), factory.bytes_each())}};
+}
+
+}  // namespace
+
+Arithmetic arithmetic_of(const Model& model, const NodeConfig& config) {
+  const bool is_tuned = config.compute.kernels == Kernels::tuned;
+  return {.weights = std::string(name_of(model.weight_type())),
+          .cache = std::string(name_of(model.cache_type())),
+          .device = "cpu",
+          .kernels = is_tuned ? "tuned-" + instruction_set() : "libtorch",
+          .wire = std::string(name_of(config.compression))};
+}
+
+Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
+  if (config.model.empty()) return survey_experts(config);
+  const auto checkpoint = std::make_shared<const Checkpoint>(Repository::open(config.model, stop));
+  const Model model(checkpoint, config.compute);
+  const ModelShape& shape = model.shape();
+  const ModelCard card = describe_model(*checkpoint, shape);
+  const Footprint footprint{shape, model.block_bytes(), model.page_bytes()};
+  const std::uint64_t fixed = memory_needed(config, footprint, 0);
+  const double head_bytes =
+      bytes_per_weight(model.weight_type()) * shape.vocab_size * shape.hidden_size;
+  return {.digest = card.digest,
+          .num_blocks = shape.num_blocks,
+          .at_rest = {.per_block = model.block_bytes()},
+          .full = {fixed, memory_needed(config, footprint, 1) - fixed},
+          .blocks_per_second =
+              speed_of(model, {card, arithmetic_of(model, config), config.compute.threads}),
+          .head_in_blocks = head_bytes / static_cast<double>(model.block_bytes())};
+}
+
+}  // namespace floret

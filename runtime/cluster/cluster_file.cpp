@@ -1,0 +1,255 @@
+#include "runtime/cluster/cluster_file.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/contains.hpp"
+#include "runtime/base/error.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/cluster/handshake.hpp"
+#include "runtime/config/node_config.hpp"
+
+namespace floret {
+namespace {
+
+using nlohmann::json;
+using Text = const std::string&;
+using Names = std::initializer_list<std::string_view>;
+
+constexpr std::size_t max_file_bytes = 1U << 20U;
+constexpr std::size_t most_entries = 256;
+// A peer takes no other setting, so that a change to one does not restart it.
+constexpr std::array peer_keys{"listen", "announce", "join", "update_period", "expiration"};
+
+Address parse_agent(Text text) {
+  const bool has_port = text.find(':') != std::string::npos && !text.ends_with(']');
+  const Address address =
+      Address::parse(has_port ? text : fmt::format("{}:{}", text, default_agent_port));
+  if (address.is_wildcard() || address.port == 0) {
+    refuse("{} is where an agent listens; give an address that reaches it", text);
+  }
+  return address;
+}
+
+/// Takes a list out of an object. A single entry is a list of itself.
+json take_list(json& object, const std::string& key, Text where) {
+  if (!object.is_object()) refuse("{} must be a JSON object", where);
+  json list = object.value(key, json());
+  object.erase(key);
+  if (!list.is_null() && !list.is_array()) list = json::array({list});
+  if (list.size() > most_entries) refuse("{}: \"{}\" may list {}", where, key, most_entries);
+  return list;
+}
+
+void forbid(const json& settings, Names keys, Text where, std::string_view advice) {
+  for (const std::string_view key : keys) {
+    if (settings.contains(key)) refuse("{}: \"{}\" {}", where, key, advice);
+  }
+}
+
+void forbid_expert_keys(const json& settings, Text where) {
+  for (const ConfigKey& key : expert_keys()) {
+    forbid(settings, {key.name}, where, R"(belongs in an entry of "experts")");
+  }
+}
+
+/// A key that is read elsewhere, and is listed only to be suggested for a misspelling.
+Option known(std::string_view name) {
+  return {.name = name, .take = [](Text) {}};
+}
+
+class Reader {
+public:
+  explicit Reader(const std::filesystem::path& file)
+      : name_(file.string()), folder_(std::filesystem::absolute(file).parent_path()) {}
+
+  ClusterFile read(json top) {
+    const json agents = take_list(top, "agents", name_);
+    const json models = take_list(top, "models", name_);
+    const json experts = take_list(top, "experts", name_);
+    read_defaults(top.value("node", json()));
+    top.erase("node");
+    const std::vector<Option> options{{.name = "credentials", .take = [](Text) {}, .kind = path},
+                                      known("agents"),
+                                      known("models"),
+                                      known("experts"),
+                                      known("node")};
+    cluster_.credentials = folder_ / check_settings(options, top, name_, folder_)
+                                         .value("credentials", json("credentials"))
+                                         .get<std::string>();
+
+    if (agents.empty()) refuse(R"({} names no "agents")", name_);
+    for (std::size_t i = 0; i < agents.size(); ++i) add_agent(agents[i], place("agents", i));
+    for (std::size_t i = 0; i < models.size(); ++i) add_model(models[i], place("models", i));
+    for (std::size_t i = 0; i < experts.size(); ++i) add_experts(experts[i], place("experts", i));
+    return cluster_;
+  }
+
+private:
+  using enum Option::Kind;
+
+  std::string place(std::string_view list, std::size_t index) const {
+    return fmt::format("{}: {}[{}]", name_, list, index);
+  }
+
+  /// The entry's node keys. `own` takes the others, and any of the same name.
+  json node_settings(const json& entry, Text where, const std::vector<Option>& own) const {
+    NodeConfig scratch;
+    std::vector<Option> options = own;
+    std::ranges::copy(node_options(scratch), std::back_inserter(options));
+    json settings = check_settings(options, entry, where, folder_);
+    for (const Option& option : own) settings.erase(option.name);
+    forbid(settings, {"swarm_key", "state_dir"}, where, "is the agent's own; leave it out");
+    forbid(settings, {"blocks"}, where,
+           R"(belongs in a model's "nodes", as in [{"agent": "HOST", "blocks": "0:10"}])");
+    return settings;
+  }
+
+  json machine_settings(const json& entry, Text where, std::vector<Option> own,
+                        std::optional<std::uint64_t>& max_memory) const {
+    own.push_back({.name = "max_memory", .take = [&](Text v) { max_memory = parse_size(v); }});
+    json settings = node_settings(entry, where, own);
+    forbid(settings, {"model", "num_blocks"}, where, R"(belongs in an entry of "models")");
+    forbid_expert_keys(settings, where);
+    return settings;
+  }
+
+  void read_defaults(const json& entry) {
+    if (entry.is_null()) return;
+    cluster_.defaults = machine_settings(entry, name_ + ": node", {}, max_memory_);
+  }
+
+  void add_agent(const json& entry, Text where) {
+    AgentEntry agent{.max_memory = max_memory_};
+    const Option address{.name = "address",
+                         .take = [&](Text v) { agent.address = parse_agent(v); }};
+    agent.settings = machine_settings(entry.is_string() ? json{{"address", entry}} : entry, where,
+                                      {address}, agent.max_memory);
+    if (agent.address.host.empty()) refuse(R"({} has no "address")", where);
+    forbid(agent.settings, {"weights"}, where, "must be the same on all of a model's nodes");
+    if (is_listed(agent.address)) refuse("{}: {} stands twice", where, to_string(agent.address));
+    cluster_.agents.push_back(agent);
+  }
+
+  bool is_listed(const Address& agent) const {
+    return std::ranges::count(cluster_.agents, agent, &AgentEntry::address) > 0;
+  }
+
+  void add_model(const json& entry, Text where) {
+    Service service =
+        read_service(NodeKind::blocks, entry.is_string() ? json{{"model", entry}} : entry, where);
+    forbid_expert_keys(service.settings, where);
+    if (!service.settings.contains("model")) refuse(R"({} has no "model")", where);
+    const NodeConfig config = checked(service, where);
+    service.name = config.model;
+    service.most_blocks = config.num_blocks.value_or(max_model_depth);
+    service.settings.erase("num_blocks");
+    add(service, where);
+  }
+
+  void add_experts(const json& entry, Text where) {
+    Service service = read_service(NodeKind::experts, entry, where);
+    forbid(service.settings, {"model", "num_blocks"}, where, R"(belongs in an entry of "models")");
+    const ExpertConfig experts = checked(service, where).experts;
+    if (experts.size() == 0) {
+      refuse("{} has none of num_experts, expert_pattern and expert_uids", where);
+    }
+    if (experts.pattern && experts.pattern->size() < experts.size() * service.replicas) {
+      refuse(
+          "{}: {} nodes of {} experts need more than the {} uids of expert_pattern; lower "
+          "num_experts",
+          where, service.replicas, experts.size(), experts.pattern->size());
+    }
+    service.name = experts.uids.empty() ? service.settings.value("expert_pattern", "expert")
+                                        : to_string(*experts.uids.begin());
+    add(service, where);
+  }
+
+  Service read_service(NodeKind kind, json entry, Text where) const {
+    Service service{kind};
+    const json pins = take_list(entry, "nodes", where);
+    const Option replicas{.name = "replicas", .take = [&](Text v) {
+                            service.replicas = parse_within(v, 1, most_entries);
+                          }};
+    service.settings = node_settings(entry, where, {replicas, known("nodes")});
+    forbid(service.settings, {"max_memory"}, where, R"(belongs to an agent, or in "node")");
+    if (std::cmp_greater(service.replicas, cluster_.agents.size())) {
+      refuse("{}: {} replicas need as many agents, and there are {}", where, service.replicas,
+             cluster_.agents.size());
+    }
+    for (std::size_t i = 0; i < pins.size(); ++i) {
+      add_pin(service, pins[i], fmt::format("{}.nodes[{}]", where, i));
+    }
+    return service;
+  }
+
+  void add_pin(Service& service, const json& entry, Text where) const {
+    Pin pin;
+    std::vector<Option> options{
+        {.name = "agent", .take = [&](Text v) { pin.agent = parse_agent(v); }}};
+    if (service.kind == NodeKind::experts) {
+      pin.blocks = {0, 1};
+    } else {
+      options.push_back(
+          {.name = "blocks", .take = [&](Text v) { pin.blocks = BlockRange::parse(v); }});
+    }
+    apply_settings(options, entry, where);
+    if (!is_listed(pin.agent)) refuse(R"({}: "agent" must be one of "agents")", where);
+    if (pin.blocks.empty()) refuse(R"({} has no "blocks")", where);
+    for (const Pin& other : service.pins) {
+      if (other.agent == pin.agent && !other.blocks.overlap(pin.blocks).empty()) {
+        refuse("{} overlaps another node on {}", where, to_string(pin.agent));
+      }
+    }
+    service.pins.push_back(pin);
+  }
+
+  /// Settings from the three places may contradict each other.
+  NodeConfig checked(const Service& service, Text where) const try {
+    NodeConfig config;
+    for (const AgentEntry& agent : cluster_.agents) {
+      config = NodeConfig::parse(cluster_.config_for(service, agent));
+    }
+    return config;
+  } catch (const Error& error) {
+    refuse("{}: {}", where, error.what());
+  }
+
+  void add(const Service& service, Text where) {
+    if (std::ranges::count(cluster_.services, service.name, &Service::name) > 0) {
+      refuse("{}: {} stands twice; raise its replicas instead", where, service.name);
+    }
+    cluster_.services.push_back(service);
+  }
+
+  std::string name_;
+  std::filesystem::path folder_;
+  std::optional<std::uint64_t> max_memory_;
+  ClusterFile cluster_;
+};
+
+}  // namespace
+
+ClusterFile ClusterFile::read(const std::filesystem::path& file) {
+  return Reader(file).read(parse_typed_json(read_file(file, max_file_bytes), file.string()));
+}
+
+std::string ClusterFile::config_for(const Service& service, const AgentEntry& agent,
+                                    BlockRange blocks) const {
+  json config = json::object();
+  for (const json* settings : {&defaults, &service.settings, &agent.settings}) {
+    for (const auto& [key, value] : settings->items()) {
+      if (service.kind != NodeKind::peer || contains(peer_keys, key)) config[key] = value;
+    }
+  }
+  if (service.kind == NodeKind::blocks && !blocks.empty()) config["blocks"] = to_string(blocks);
+  // Others reach the machine as the operator does.
+  const std::string listen(trim(config.value("listen", "0.0.0.0:0")));
+  if (Address::parse(listen).is_wildcard()) {
+    config.emplace("announce", to_string(Address{agent.address.host, 0}));
+  }
+  return config.dump();
+}
+
+}  // namespace floret

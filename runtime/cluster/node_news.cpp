@@ -1,0 +1,55 @@
+#include "runtime/cluster/node_news.hpp"
+
+#include <algorithm>
+
+#include "runtime/base/log.hpp"
+#include "runtime/base/text.hpp"
+
+namespace floret {
+
+std::string describe(const NodeOrder& order) {
+  const std::string service = printable(order.service, 200);
+  switch (order.kind) {
+    case NodeKind::blocks: return fmt::format("blocks {} of {}", to_string(order.blocks), service);
+    case NodeKind::experts: return "experts " + service;
+    case NodeKind::peer: break;
+  }
+  return "peer";
+}
+
+std::string describe_condition(const NodeReport& node) {
+  if (node.condition == Condition::ready) return "ready at " + node.address;
+  if (node.condition == Condition::starting && node.progress.loaded_blocks > 0) {
+    return fmt::format("{} of {} loaded", node.progress.loaded_blocks, node.order.blocks.size());
+  }
+  return std::string(name_of(node.condition));
+}
+
+NodeNews::Lines NodeNews::gather(std::span<const Machine> machines) {
+  Lines lines;
+  for (const Machine& machine : machines) {
+    for (const NodeReport& node : machine.report.nodes) {
+      const bool has_failed = node.condition == Condition::failed;
+      lines[{machine.entry.address, node.order.name()}] = {
+          fmt::format("{}: {}", to_string(machine.entry.address), describe(node.order)),
+          describe_condition(node) + (has_failed ? ": " + node.progress.last_error : "")};
+    }
+  }
+  return lines;
+}
+
+void NodeNews::tell(std::span<const Machine> machines) {
+  Lines now = gather(machines);
+  for (const auto& [node, line] : told_) {
+    const bool agent_answers = std::ranges::any_of(
+        machines,
+        [&agent = node.first](const Machine& each) { return each.entry.address == agent; });
+    if (agent_answers && !now.contains(node)) log::info("{}: stopped", line.subject);
+  }
+  for (const auto& [node, line] : now) {
+    if (told_[node].condition != line.condition) log::info("{}: {}", line.subject, line.condition);
+  }
+  told_ = std::move(now);
+}
+
+}  // namespace floret

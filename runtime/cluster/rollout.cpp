@@ -1,0 +1,176 @@
+#include "runtime/cluster/rollout.hpp"
+
+#include <algorithm>
+
+namespace floret {
+namespace {
+
+struct Placed {
+  const Machine* machine;
+  const NodeReport* node;
+  bool has_seat;
+
+  Seat seat() const { return {machine->entry.address, node->order}; }
+};
+
+using Nodes = std::vector<Placed>;
+
+Nodes nodes_of(const Plan& plan, std::span<const Machine> machines, std::vector<Seat>& missing) {
+  missing = plan.seats;
+  Nodes nodes;
+  for (const Machine& machine : machines) {
+    for (const NodeReport& node : machine.report.nodes) {
+      const auto seat = std::ranges::find_if(
+          missing, [&](const Seat& each) { return each.is_taken_by(machine, node); });
+      nodes.push_back({&machine, &node, seat != missing.end()});
+      if (seat != missing.end()) missing.erase(seat);
+    }
+  }
+  return nodes;
+}
+
+class Rollout {
+public:
+  Rollout(const Plan& plan, std::span<const Machine> machines)
+      : plan_(plan), machines_(machines), nodes_(nodes_of(plan, machines, missing_)) {}
+
+  Steps next() && {
+    std::vector<const Placed*> in_the_way;
+    for (const Seat& seat : missing_) {
+      const std::vector<const Placed*> found = obstacles_to(seat);
+      if (found.empty()) steps_.start.push_back(seat);
+      in_the_way.insert(in_the_way.end(), found.begin(), found.end());
+    }
+    if (!steps_.start.empty() || any_seated(Condition::starting) || any_is_stopping())
+      return steps_;
+    if (!any_seated(Condition::failed)) in_the_way.empty() ? clear_up() : make_way(in_the_way);
+    steps_.is_settled = steps_.stop.empty();
+    return steps_;
+  }
+
+private:
+  bool any_seated(Condition condition) const {
+    return std::ranges::any_of(nodes_, [&](const Placed& each) {
+      return each.has_seat && each.node->condition == condition;
+    });
+  }
+
+  bool any_is_stopping() const {
+    return std::ranges::any_of(
+        nodes_, [](const Placed& each) { return each.node->condition == Condition::stopping; });
+  }
+
+  template <class Test>
+  std::vector<const Placed*> unseated(Test test) const {
+    std::vector<const Placed*> found;
+    for (const Placed& each : nodes_) {
+      if (!each.has_seat && test(each.seat())) found.push_back(&each);
+    }
+    return found;
+  }
+
+  std::vector<const Placed*> obstacles_to(const Seat& seat) const {
+    const NodeOrder& order = seat.order;
+    // A peer takes over its forerunner's port, and experts take over uids and checkpoints.
+    if (order.kind != NodeKind::blocks) {
+      auto forerunners = unseated(
+          [&](const Seat& old) { return old.agent == seat.agent && old.order.kind == order.kind; });
+      if (forerunners.empty() && order.kind == NodeKind::experts) {
+        forerunners = unseated(
+            [&](const Seat& old) { return old.order.kind == order.kind && !has_successor(old); });
+      }
+      if (!forerunners.empty()) return forerunners;
+    }
+    if (order.memory == 0 || has_room_for(seat)) return {};
+    return unseated(
+        [&](const Seat& old) { return old.agent == seat.agent && old.order.memory > 0; });
+  }
+
+  bool has_successor(const Seat& old) const {
+    return std::ranges::any_of(plan_.seats, [&](const Seat& seat) {
+      return seat.agent == old.agent && seat.order.service == old.order.service;
+    });
+  }
+
+  bool has_room_for(const Seat& seat) const {
+    std::uint64_t needed = seat.order.memory;
+    for (const Seat& other : steps_.start) {
+      if (other.agent == seat.agent) needed += other.order.memory;
+    }
+    return std::ranges::any_of(machines_, [&](const Machine& machine) {
+      return machine.entry.address == seat.agent && machine.promised() + needed <= machine.budget();
+    });
+  }
+
+  bool can_be_spared(const Placed& old) const {
+    const NodeOrder& order = old.node->order;
+    const bool is_wanted = std::ranges::any_of(
+        plan_.seats, [&](const Seat& seat) { return seat.order.service == order.service; });
+    std::set<const NodeReport*> with_it = stopped_;
+    with_it.insert(old.node);
+    return order.kind != NodeKind::blocks || !is_wanted ||
+           is_served(order.service, machines_, with_it) || !is_served(order.service, machines_);
+  }
+
+  void stop(const Placed& old) {
+    if (stopped_.insert(old.node).second) steps_.stop.push_back(old.seat());
+  }
+
+  void clear_up() {
+    for (const Placed* old : unseated([](const Seat&) { return true; })) {
+      if (can_be_spared(*old)) stop(*old);
+    }
+  }
+
+  /// One node at a time, or else all at once, to keep the outage short.
+  void make_way(std::vector<const Placed*> in_the_way) {
+    const auto spare =
+        std::ranges::find_if(in_the_way, [&](const Placed* old) { return can_be_spared(*old); });
+    steps_.drops_coverage = spare == in_the_way.end();
+    if (!steps_.drops_coverage) in_the_way = {*spare};
+    for (const Placed* old : in_the_way) stop(*old);
+  }
+
+  const Plan& plan_;
+  std::span<const Machine> machines_;
+  std::vector<Seat> missing_;
+  Nodes nodes_;
+  std::set<const NodeReport*> stopped_;
+  Steps steps_;
+};
+
+}  // namespace
+
+Difference compare(const Plan& plan, std::span<const Machine> machines) {
+  Difference difference;
+  for (const Placed& each : nodes_of(plan, machines, difference.missing)) {
+    (each.has_seat ? difference.kept : difference.obsolete).push_back(each.seat());
+  }
+  return difference;
+}
+
+bool is_served(const std::string& model, std::span<const Machine> machines,
+               const std::set<const NodeReport*>& without) {
+  std::map<std::pair<std::string, std::string>, std::vector<BlockRange>> variants;
+  int num_blocks = 0;
+  for (const Machine& machine : machines) {
+    if (const Survey* survey = machine.survey_of(model)) {
+      num_blocks = std::max(num_blocks, survey->num_blocks);
+    }
+    for (const NodeReport& node : machine.report.nodes) {
+      if (node.order.service != model) continue;
+      num_blocks = std::max(num_blocks, node.order.blocks.end);
+      if (without.contains(&node) || node.condition != Condition::ready) continue;
+      variants[{node.progress.digest, node.progress.weights}].push_back(node.order.blocks);
+    }
+  }
+  return std::ranges::any_of(variants, [&](const auto& variant) {
+    return uncovered({0, num_blocks}, variant.second).empty();
+  });
+}
+
+Steps next_steps(const Plan& plan, std::span<const Machine> machines) {
+  return Rollout(plan, machines).next();
+}
+
+}  // namespace floret
