@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -46,7 +47,7 @@ public:
   Connection(asio::io_context& io, Site& site, Tcp::socket socket)
       : io_(io), site_(site), socket_(std::move(socket)), timer_(io) {
     Code ignored;
-    socket_.set_option(Tcp::no_delay(true), ignored);
+    std::ignore = socket_.set_option(Tcp::no_delay(true), ignored);
     client_ = address_of(socket_.remote_endpoint(ignored));
   }
 
@@ -64,7 +65,7 @@ public:
     const auto self = shared_from_this();
     phase_ = Phase::closed;
     Code ignored;
-    socket_.close(ignored);
+    std::ignore = socket_.close(ignored);
     timer_.cancel();
     site_.admitted.erase(self);
     site_.refused.erase(self);
@@ -86,6 +87,15 @@ private:
   auto then(void (Connection::*next)(std::size_t)) {
     return [this, self = shared_from_this(), next](const Code& error, std::size_t bytes) {
       guarded([&] { error ? close() : (this->*next)(bytes); });
+    };
+  }
+
+  /// Any thread may call the result, which has `next` run soon on the server's.
+  std::function<void()> waker(void (Connection::*next)()) {
+    return [&io = io_, weak = weak_from_this(), next] {
+      asio::post(io, [weak, next] {
+        if (const auto self = weak.lock()) self->guarded([&] { std::invoke(next, *self); });
+      });
     };
   }
 
@@ -179,12 +189,7 @@ private:
     phase_ = Phase::answering;
     answer_is_whole_ = false;
     allow(site_.limits.write_time);
-    const auto wake = [&io = io_, weak = weak_from_this()] {
-      asio::post(io, [weak] {
-        if (const auto self = weak.lock()) self->guarded([&] { self->flush(); });
-      });
-    };
-    slot_ = std::make_shared<ReplySlot>(site_.limits.unsent_bytes, wake);
+    slot_ = std::make_shared<ReplySlot>(site_.limits.unsent_bytes, waker(&Connection::flush));
     return Reply(slot_);
   }
 
@@ -257,12 +262,12 @@ private:
       await_request();
       if (input_.empty()) return;
       // Through the queue, so that a run of requests sent ahead does not deepen the stack.
-      asio::post(io_, [self = shared_from_this()] { self->guarded([&] { self->parse(); }); });
+      waker (&Connection::parse)();
       return;
     }
     phase_ = Phase::lingering;
     Code ignored;
-    socket_.shutdown(Tcp::socket::shutdown_send, ignored);
+    std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, ignored);
     allow(linger_time);
   }
 
@@ -312,7 +317,7 @@ public:
   ~Inside() {
     asio::post(io_, [this] {
       Code ignored;
-      acceptor_.close(ignored);
+      std::ignore = acceptor_.close(ignored);
       rest_.cancel();
       for (const auto& connection : std::exchange(site_.admitted, {})) connection->close();
       for (const auto& connection : std::exchange(site_.refused, {})) connection->close();
