@@ -90,7 +90,8 @@ private:
             .memory_used = resident_memory(),
             .memory_alone = memory_alone_,
             .last_error = last_error_,
-            .nodes = book_->reports()};
+            .nodes = book_->reports(),
+            .failed_stops = failed_stops_};
   }
 
   std::string enrol(const std::string& order) {
@@ -148,6 +149,7 @@ private:
         running_, [&](const auto& each) { return each.second.node.address() == down.source; });
     if (found == running_.end()) return;
     const std::string name = found->first;
+    if (down.reason && found->second.is_draining) ++failed_stops_;
     running_.erase(found);
     note_exit(name, down.reason ? explain(self_->system(), down.reason) : "");
     quit_if_done();
@@ -182,6 +184,7 @@ private:
   SurveyorActor surveyor_;
   std::map<std::string, Running> running_;
   std::string last_error_;
+  int failed_stops_ = 0;
   std::uint64_t instance_ = random_id();
   std::uint64_t memory_alone_ = resident_memory();
 };

@@ -40,7 +40,7 @@ struct PublishedAgent::Inside {
 
   ~Inside() {
     stop();
-    stop();
+    stop();  // Without waiting for clients.
     watcher->wait_for(agent);
   }
 

@@ -46,6 +46,7 @@ public:
 
   void spawn(const NodeOrder& order) override {
     const std::string config = call(time_to_answer, msg::enrol_v, to_text(order));
+    if (config.empty()) return;  // Its report will say why.
     const auto node = system_.middleman().remote_spawn<caf::actor>(
         agent_.node(), node_actor_type, caf::make_message(order.name(), config), time_to_answer);
     if (!node) fail(Fault::gone, "cannot spawn a node: {}", explain(system_, node.error()));

@@ -78,7 +78,7 @@ void run_cluster_up(const ClusterFlags& flags) {
   for (Steward steward(cluster.file, cluster.fleet, plan);; steward.await_change()) {
     steward.settle();
     const std::vector<std::string> troubles = steward.troubles();
-    if (steward.serves_every_model()) announce(cluster);
+    if (steward.unserved_models().empty()) announce(cluster);
     if (!flags.watch && !troubles.empty()) fail(Fault::gone, "{}", joined(troubles));
     if (!flags.watch) return;
     if (!troubles.empty()) log::warn("{}", joined(troubles));
@@ -99,8 +99,8 @@ void run_cluster_down(const ClusterFlags& flags) {
   const std::vector<Address> entrances = cluster.fleet.entrances();
   stop_all_nodes(cluster.fleet);
   amend_saved_peers(SwarmKey::load(cluster.credentials.swarm_key), {}, entrances);
-  if (!cluster.all_answer()) {
-    fail(Fault::gone, "some nodes may still be running: {}", joined(cluster.fleet.troubles()));
+  if (const auto troubles = cluster.fleet.troubles(); !troubles.empty()) {
+    fail(Fault::gone, "not everything has stopped cleanly: {}", joined(troubles));
   }
 }
 

@@ -29,6 +29,13 @@ std::vector<Action> actions_on(const Machine& machine, const Difference& differe
   return actions;
 }
 
+std::string remark_on(std::string_view verb, const NodeOrder& order) {
+  if (verb != "stop") return order.memory > 0 ? ", up to " + format_size(order.memory) : "";
+  const bool forgets = order.kind == NodeKind::experts &&
+                       !Json::parse(order.config, nullptr, false).contains("checkpoint_dir");
+  return forgets ? ", which have no checkpoint_dir and forget what they have learnt" : "";
+}
+
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json order_as_json(const NodeOrder& order) {
@@ -73,8 +80,7 @@ std::string plan_as_text(const ClusterFile& cluster, std::span<const Machine> ma
                         format_size(machine.budget()), format_size(memory.at_rest),
                         format_size(memory.full));
     for (const auto& [verb, order] : actions_on(machine, difference)) {
-      const std::string size = order.memory > 0 ? ", up to " + format_size(order.memory) : "";
-      text += fmt::format("  {:<5} {}{}\n", verb, describe(order), size);
+      text += fmt::format("  {:<5} {}{}\n", verb, describe(order), remark_on(verb, order));
     }
   }
   for (const Service& service : cluster.services) {

@@ -30,8 +30,12 @@ float speed_of(const Model& model, const SpeedCache& cache) {
 
 Survey survey_experts(const NodeConfig& config) {
   const ExpertFactory factory(config.experts.options, config.compute.threads);
-  return {.at_rest = {.fixed = factory.bytes_each() * config.experts.size()},
-          .full = {.fixed = memory_needed(config, factory.schema(), factory.bytes_each())}};
+  const auto& folder = config.experts.checkpoint_dir;
+  std::error_code is_absent;
+  return {
+      .at_rest = {.fixed = factory.bytes_each() * config.experts.size()},
+      .full = {.fixed = memory_needed(config, factory.schema(), factory.bytes_each())},
+      .has_checkpoints = folder && !std::filesystem::is_empty(*folder, is_absent) && !is_absent};
 }
 
 }  // namespace

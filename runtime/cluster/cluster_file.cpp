@@ -83,6 +83,7 @@ public:
     for (std::size_t i = 0; i < agents.size(); ++i) add_agent(agents[i], place("agents", i));
     for (std::size_t i = 0; i < models.size(); ++i) add_model(models[i], place("models", i));
     for (std::size_t i = 0; i < experts.size(); ++i) add_experts(experts[i], place("experts", i));
+    checked({}, name_);  // The peers.
     return cluster_;
   }
 
@@ -103,6 +104,9 @@ private:
     forbid(settings, {"swarm_key", "state_dir"}, where, "is the agent's own; leave it out");
     forbid(settings, {"blocks"}, where,
            R"(belongs in a model's "nodes", as in [{"agent": "HOST", "blocks": "0:10"}])");
+    if (scratch.announce && scratch.announce->port != 0) {
+      refuse(R"({}: "announce" must have port 0, since each node has a port of its own)", where);
+    }
     return settings;
   }
 

@@ -22,7 +22,12 @@ Fleet::Fleet(const ClusterFile& cluster, Dial dial, Surveys surveys)
     members_.push_back({{entry}});
     calls_.push_back(std::async(std::launch::async, &Fleet::reach, this, entry, 0s));
   }
-  for (std::size_t i = 0; i < calls_.size(); ++i) admit(i, calls_[i].get());
+  for (std::size_t i = 0; i < calls_.size(); ++i) {
+    while (calls_[i].wait_for(NodeNews::reminder_period) != std::future_status::ready) {
+      log::info("the agent at {} is still measuring", to_string(cluster.agents[i].address));
+    }
+    admit(i, calls_[i].get());
+  }
   for (const Service& service : cluster.services) drop_other_versions(service);
   has_changed_ = false;
 }
@@ -31,6 +36,7 @@ Fleet::Member Fleet::reach(const AgentEntry& entry, Duration delay) const try {
   std::this_thread::sleep_for(delay);
   Member member{{entry}, dial_(entry.address)};
   member.machine.report = member.link->report();
+  member.earlier_failed_stops = member.machine.report.failed_stops;
   if (surveys_ == Surveys::skip) return member;
   for (const Service& service : cluster_.services) {
     try {
@@ -166,7 +172,9 @@ std::vector<std::string> Fleet::troubles() const {
   for (const Member& member : members_) {
     const std::string agent = to_string(member.machine.entry.address);
     if (!member.link) found.push_back(fmt::format("{} was left out: {}", agent, member.absence));
-    for (const Error& refusal : member.refusals) found.push_back(agent + " " + refusal.what());
+    if (member.machine.report.failed_stops > member.earlier_failed_stops) {
+      found.push_back(fmt::format("on {}, {}", agent, member.machine.report.last_error));
+    }
     for (const NodeReport& node : member.machine.report.nodes) {
       if (node.condition != Condition::failed) continue;
       found.push_back(fmt::format("{} on {} failed: {}", describe(node.order), agent,

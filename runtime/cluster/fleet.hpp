@@ -19,6 +19,7 @@ public:
     std::unique_ptr<AgentLink> link;  ///< Null while it is away.
     std::string absence;              ///< Why that is.
     std::vector<Error> refusals;      ///< Why it cannot host some services.
+    int earlier_failed_stops = 0;
   };
 
   /// Calls all agents at once, and waits for each to answer or fail.
@@ -36,7 +37,7 @@ public:
   std::vector<Machine> machines() const;
   /// Those of the agents' peers, which is where the swarm can be joined.
   std::vector<Address> entrances() const;
-  /// The agents that are away or cannot host something, and the nodes that have failed.
+  /// The agents that are away, and the nodes that have failed.
   std::vector<std::string> troubles() const;
 
 private:

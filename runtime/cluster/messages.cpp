@@ -20,17 +20,17 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Condition, {{Condition::starting, "starting"},
                                          {Condition::failed, "failed"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BlockRange, begin, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeOrder, kind, service, blocks, config, memory,
-                                                serial, peers)
+                                                serial, peers, created)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeProgress, ready, loaded_blocks, digest, weights,
                                                 last_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeReport, order, condition, progress, address,
                                                 metrics, restarts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AgentReport, protocol, version, instance, cores,
                                                 devices, memory_free, memory_used, memory_alone,
-                                                last_error, nodes)
+                                                last_error, nodes, failed_stops)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MemoryCost, fixed, per_block)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Survey, digest, num_blocks, at_rest, full,
-                                                blocks_per_second, head_in_blocks)
+                                                blocks_per_second, head_in_blocks, has_checkpoints)
 // NOLINTEND
 
 namespace {

@@ -28,6 +28,7 @@ struct NodeOrder {
   std::uint64_t memory = 0;
   std::uint32_t serial = 0;  ///< Higher than that of any node that the operator knew of.
   std::vector<std::string> peers;
+  std::int64_t created = 0;  ///< By the operator's clock. Of surplus experts, the newest stop.
 
   /// As "blocks-7".
   std::string name() const;
@@ -67,6 +68,7 @@ struct AgentReport {
   std::uint64_t memory_alone = 0;  ///< What the program takes without any node.
   std::string last_error;
   std::vector<NodeReport> nodes;
+  int failed_stops = 0;  ///< Nodes that failed while stopping, as when experts cannot be saved.
 };
 
 /// Bytes, as a function of a node's number of blocks.
@@ -85,6 +87,7 @@ struct Survey {
   MemoryCost full;  ///< With a full cache and the largest batch.
   double blocks_per_second = 1;
   double head_in_blocks = 0;  ///< The work of the client's head.
+  bool has_checkpoints = false;
 };
 
 template <class Message>

@@ -73,10 +73,16 @@ std::string NodeBook::enrol(const NodeOrder& order, Time now) {
     fail(Fault::busy, "it has a node {} already; is another `cluster up` running?", name);
   }
   try {
-    return config_of(name);
+    save();
   } catch (...) {
     entries_.erase(name);
     throw;
+  }
+  try {
+    return config_of(name);
+  } catch (const Error& error) {
+    note_exit(name, error.what(), now);
+    return {};
   }
 }
 

@@ -31,6 +31,7 @@ public:
   NodeBook(Settings settings, Time now);
 
   /// Returns the config to spawn it from. If the operator fails to, the node falls due.
+  /// Empty if there can be none yet, which counts as the node's first failure.
   std::string enrol(const NodeOrder& order, Time now);
   /// It is not started again, and is forgotten once it has exited.
   void dismiss(const std::string& name, Time now);

@@ -32,7 +32,8 @@ NodeNews::Lines NodeNews::gather(std::span<const Machine> machines) {
       const bool has_failed = node.condition == Condition::failed;
       lines[{machine.entry.address, node.order.name()}] = {
           fmt::format("{}: {}", to_string(machine.entry.address), describe(node.order)),
-          describe_condition(node) + (has_failed ? ": " + node.progress.last_error : "")};
+          describe_condition(node) + (has_failed ? ": " + node.progress.last_error : ""),
+          !has_failed && node.condition != Condition::ready};
     }
   }
   return lines;
@@ -46,8 +47,12 @@ void NodeNews::tell(std::span<const Machine> machines) {
         [&agent = node.first](const Machine& each) { return each.entry.address == agent; });
     if (agent_answers && !now.contains(node)) log::info("{}: stopped", line.subject);
   }
+  const bool reminds = Clock::now() - reminded_ >= reminder_period;
+  if (reminds) reminded_ = Clock::now();
   for (const auto& [node, line] : now) {
-    if (told_[node].condition != line.condition) log::info("{}: {}", line.subject, line.condition);
+    if (told_[node].condition != line.condition || (reminds && line.is_awaited)) {
+      log::info("{}: {}", line.subject, line.condition);
+    }
   }
   told_ = std::move(now);
 }

@@ -42,23 +42,24 @@ public:
     }
   }
 
-  Plan finish(Aim aim, bool with_experts) && {
-    const auto is_wanted = [&](const Service& service) {
-      return with_experts || service.kind != NodeKind::experts;
-    };
+  Plan finish(Aim aim) && {
     for (int copy = 1; copy <= std::ssize(machines_); ++copy) {
       for (const Service& service : cluster_.services) {
-        if (copy <= service.replicas && is_wanted(service)) fill(service, copy, aim);
+        if (copy <= service.replicas && !awaits_an_agent(service)) fill(service, copy, aim);
       }
     }
-    for (const Service& service : cluster_.services) {
-      if (is_wanted(service)) note_shortfall(service);
-    }
+    for (const Service& service : cluster_.services) note_shortfall(service);
     return std::move(plan_);
   }
 
 private:
   using Running = std::pair<const Machine*, const NodeReport*>;
+
+  bool awaits_an_agent(const Service& service) const {
+    const auto is_running = [](const Machine& each) { return !each.report.nodes.empty(); };
+    return service.kind == NodeKind::experts && machines_.size() < cluster_.agents.size() &&
+           std::ranges::any_of(machines_, is_running);
+  }
 
   template <class Amount>
   auto sum_on(const Machine& machine, Amount amount) const {
@@ -124,13 +125,16 @@ private:
                                            [](const Machine& each) { return each.entry.address; });
     const auto order =
         machine == machines_.end() ? std::nullopt : order_for(service, *machine, pin.blocks);
-    if (!order) return;
-    if (const std::uint64_t room = room_on(*machine); order->memory > room) {
+    if (order) seat_or_complain(*machine, *order);
+  }
+
+  void seat_or_complain(const Machine& machine, const NodeOrder& order) {
+    if (const std::uint64_t room = room_on(machine); order.memory > room) {
       plan_.shortfalls.push_back(fmt::format("{} is lacking on {}, for its node of {}",
-                                             format_size(order->memory - room),
-                                             to_string(pin.agent), service.name));
+                                             format_size(order.memory - room),
+                                             to_string(machine.entry.address), order.service));
     } else {
-      plan_.seats.push_back({pin.agent, *order});
+      plan_.seats.push_back({machine.entry.address, order});
     }
   }
 
@@ -146,18 +150,18 @@ private:
     }
     std::ranges::stable_sort(nodes, {}, [&](const Running& each) {
       const NodeReport& node = *each.second;
-      return std::pair(service.kind == NodeKind::blocks && node.condition != Condition::ready,
-                       node.order.serial);
+      return std::tuple(service.kind == NodeKind::blocks && node.condition != Condition::ready,
+                        node.order.created, node.order.serial);
     });
     return nodes;
   }
 
   void keep(const Service& service, const Machine& machine, const NodeOrder& node) {
     const auto order = order_for(service, machine, node.blocks);
-    if (order && order->memory <= room_on(machine) && held_on(machine, service, node.blocks) == 0 &&
-        held_on(machine, service) + node.blocks.size() <= service.most_blocks) {
-      plan_.seats.push_back({machine.entry.address, *order});
-    }
+    if (!order || held_on(machine, service, node.blocks) > 0) return;
+    const bool fits = order->memory <= room_on(machine) &&
+                      held_on(machine, service) + node.blocks.size() <= service.most_blocks;
+    if (fits || service.kind == NodeKind::experts) seat_or_complain(machine, *order);
   }
 
   /// As much of the gap's beginning as the machine could take.
@@ -175,6 +179,7 @@ private:
 
   /// Lower is better.
   double cost_of(const Service& service, const Machine& machine, BlockRange share, Aim aim) const {
+    if (machine.surveys.at(service.name).has_checkpoints) return -1;
     // Filling one machine up before the next never leaves it with only blocks that it has already.
     if (aim == Aim::fit) return held_on(machine, service) > 0 ? 0 : 1.0 / share.size();
     const int rivals = sum_on(machine, [&](const NodeOrder& each) {
@@ -215,6 +220,7 @@ private:
     const auto able = std::ranges::count_if(
         machines_, [&](const Machine& each) { return each.survey_of(service.name) != nullptr; });
     if (able == 0) {
+      plan_.unserved_models += service.kind == NodeKind::blocks ? 1 : 0;
       plan_.shortfalls.push_back(fmt::format("no agent can host {}", service.name));
       return;
     }
@@ -228,6 +234,15 @@ private:
       }
     }
     if (missing == 0) return;
+    if (awaits_an_agent(service)) {
+      plan_.shortfalls.push_back(fmt::format(
+          "no new experts {} start while an agent is away; to give it up, take it out of the file",
+          service.name));
+      return;
+    }
+    if (service.kind == NodeKind::blocks && !short_of(service, 1, {0, survey.num_blocks}).empty()) {
+      ++plan_.unserved_models;
+    }
     const int wanted = service.replicas * survey.num_blocks;
     const bool lacks_agents = able * std::min(service.most_blocks, survey.num_blocks) < wanted;
     plan_.shortfalls.push_back(
@@ -266,22 +281,18 @@ bool Seat::is_taken_by(const Machine& machine, const NodeReport& node) const {
          node.condition != Condition::stopping;
 }
 
-Plan plan_cluster(const ClusterFile& cluster, std::span<const Machine> machines,
-                  AbsentExperts absent_experts) {
-  const bool with_experts =
-      absent_experts == AbsentExperts::replace || machines.size() == cluster.agents.size();
-  std::optional<Plan> first;
+Plan plan_cluster(const ClusterFile& cluster, std::span<const Machine> machines) {
+  std::vector<Plan> attempts;
   for (const bool keeps_blocks : {true, false}) {
     for (const Aim aim : {Aim::speed, Aim::fit}) {
       Draft draft(cluster, machines);
       draft.keep_running(NodeKind::experts);
       if (keeps_blocks) draft.keep_running(NodeKind::blocks);
-      Plan plan = std::move(draft).finish(aim, with_experts);
-      if (plan.shortfalls.empty()) return plan;
-      if (!first) first = std::move(plan);
+      attempts.push_back(std::move(draft).finish(aim));
+      if (attempts.back().shortfalls.empty()) return attempts.back();
     }
   }
-  return first.value_or(Plan{});
+  return *std::ranges::min_element(attempts, {}, &Plan::unserved_models);
 }
 
 }  // namespace floret

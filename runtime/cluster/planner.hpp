@@ -32,16 +32,14 @@ struct Plan {
   std::vector<Seat> seats;
   /// What could not be placed, and what that would take.
   std::vector<std::string> shortfalls;
+  int unserved_models = 0;
 };
 
-/// Experts on an agent that is away may have learnt what new ones have not.
-enum class AbsentExperts { replace, await };
-
 /// A peer on every machine, the file's own nodes, what is running and still of use, and then each
-/// model's gaps on the fastest machines with room. Running blocks move only if that is the one way
-/// to fit everything. Every model gets its first copy before any gets a second.
-Plan plan_cluster(const ClusterFile& cluster, std::span<const Machine> machines,
-                  AbsentExperts absent_experts = AbsentExperts::replace);
+/// model's gaps on the fastest machines with room. Running blocks move only if that serves more
+/// models, or is the one way to fit everything. Running experts never do, and in a running cluster
+/// no new ones start while an agent is away, which may have trained them.
+Plan plan_cluster(const ClusterFile& cluster, std::span<const Machine> machines);
 
 /// What a network leg and a node's actors add to a token, on a local network.
 constexpr double seconds_per_hop = 0.5e-3;

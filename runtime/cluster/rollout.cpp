@@ -13,57 +13,62 @@ struct Placed {
   Seat seat() const { return {machine->entry.address, node->order}; }
 };
 
-using Nodes = std::vector<Placed>;
+struct Seating {
+  std::vector<Placed> nodes;
+  std::vector<Seat> missing;
+};
 
-Nodes nodes_of(const Plan& plan, std::span<const Machine> machines, std::vector<Seat>& missing) {
-  missing = plan.seats;
-  Nodes nodes;
+Seating seating_of(const Plan& plan, std::span<const Machine> machines) {
+  Seating seating{.missing = plan.seats};
   for (const Machine& machine : machines) {
     for (const NodeReport& node : machine.report.nodes) {
       const auto seat = std::ranges::find_if(
-          missing, [&](const Seat& each) { return each.is_taken_by(machine, node); });
-      nodes.push_back({&machine, &node, seat != missing.end()});
-      if (seat != missing.end()) missing.erase(seat);
+          seating.missing, [&](const Seat& each) { return each.is_taken_by(machine, node); });
+      seating.nodes.push_back({&machine, &node, seat != seating.missing.end()});
+      if (seat != seating.missing.end()) seating.missing.erase(seat);
     }
   }
-  return nodes;
+  return seating;
+}
+
+bool is_under_way(const Placed& placed) {
+  const NodeReport& node = *placed.node;
+  // A first failure may be no more than a race for a port.
+  const bool gets_another_try = node.condition == Condition::failed && node.restarts == 1;
+  return node.condition == Condition::stopping ||
+         (placed.has_seat && (node.condition == Condition::starting || gets_another_try));
+}
+
+bool has_failed(const Placed& placed) {
+  return placed.has_seat && placed.node->condition == Condition::failed;
 }
 
 class Rollout {
 public:
   Rollout(const Plan& plan, std::span<const Machine> machines)
-      : plan_(plan), machines_(machines), nodes_(nodes_of(plan, machines, missing_)) {}
+      : plan_(plan), machines_(machines), seating_(seating_of(plan, machines)) {}
 
   Steps next() && {
     std::vector<const Placed*> in_the_way;
-    for (const Seat& seat : missing_) {
+    for (const Seat& seat : seating_.missing) {
       const std::vector<const Placed*> found = obstacles_to(seat);
       if (found.empty()) steps_.start.push_back(seat);
       in_the_way.insert(in_the_way.end(), found.begin(), found.end());
     }
-    if (!steps_.start.empty() || any_seated(Condition::starting) || any_is_stopping())
-      return steps_;
-    if (!any_seated(Condition::failed)) in_the_way.empty() ? clear_up() : make_way(in_the_way);
+    if (!steps_.start.empty() || std::ranges::any_of(seating_.nodes, is_under_way)) return steps_;
+    if (std::ranges::none_of(seating_.nodes, has_failed)) {
+      make_way(in_the_way);
+      if (steps_.stop.empty()) clear_up();
+    }
     steps_.is_settled = steps_.stop.empty();
     return steps_;
   }
 
 private:
-  bool any_seated(Condition condition) const {
-    return std::ranges::any_of(nodes_, [&](const Placed& each) {
-      return each.has_seat && each.node->condition == condition;
-    });
-  }
-
-  bool any_is_stopping() const {
-    return std::ranges::any_of(
-        nodes_, [](const Placed& each) { return each.node->condition == Condition::stopping; });
-  }
-
   template <class Test>
   std::vector<const Placed*> unseated(Test test) const {
     std::vector<const Placed*> found;
-    for (const Placed& each : nodes_) {
+    for (const Placed& each : seating_.nodes) {
       if (!each.has_seat && test(each.seat())) found.push_back(&each);
     }
     return found;
@@ -104,12 +109,14 @@ private:
 
   bool can_be_spared(const Placed& old) const {
     const NodeOrder& order = old.node->order;
-    const bool is_wanted = std::ranges::any_of(
+    const bool is_whole = plan_.shortfalls.empty();
+    if (order.kind != NodeKind::blocks) return is_whole || order.kind == NodeKind::peer;
+    const bool has_seats = std::ranges::any_of(
         plan_.seats, [&](const Seat& seat) { return seat.order.service == order.service; });
     std::set<const NodeReport*> with_it = stopped_;
     with_it.insert(old.node);
-    return order.kind != NodeKind::blocks || !is_wanted ||
-           is_served(order.service, machines_, with_it) || !is_served(order.service, machines_);
+    return (is_whole && !has_seats) || is_served(order.service, machines_, with_it) ||
+           (has_seats && !is_served(order.service, machines_));
   }
 
   void stop(const Placed& old) {
@@ -123,18 +130,20 @@ private:
   }
 
   /// One node at a time, or else all at once, to keep the outage short.
-  void make_way(std::vector<const Placed*> in_the_way) {
+  void make_way(const std::vector<const Placed*>& in_the_way) {
     const auto spare =
         std::ranges::find_if(in_the_way, [&](const Placed* old) { return can_be_spared(*old); });
-    steps_.drops_coverage = spare == in_the_way.end();
-    if (!steps_.drops_coverage) in_the_way = {*spare};
-    for (const Placed* old : in_the_way) stop(*old);
+    if (spare != in_the_way.end()) {
+      stop(**spare);
+    } else if (plan_.shortfalls.empty()) {
+      for (const Placed* old : in_the_way) stop(*old);
+      steps_.drops_coverage = !in_the_way.empty();
+    }
   }
 
   const Plan& plan_;
   std::span<const Machine> machines_;
-  std::vector<Seat> missing_;
-  Nodes nodes_;
+  Seating seating_;
   std::set<const NodeReport*> stopped_;
   Steps steps_;
 };
@@ -142,8 +151,9 @@ private:
 }  // namespace
 
 Difference compare(const Plan& plan, std::span<const Machine> machines) {
-  Difference difference;
-  for (const Placed& each : nodes_of(plan, machines, difference.missing)) {
+  const Seating seating = seating_of(plan, machines);
+  Difference difference{.missing = seating.missing};
+  for (const Placed& each : seating.nodes) {
     (each.has_seat ? difference.kept : difference.obsolete).push_back(each.seat());
   }
   return difference;

@@ -29,8 +29,8 @@ struct Steps {
 };
 
 /// New nodes start as soon as there is room. Old ones stop only once all of those are ready, and
-/// while others serve their blocks, unless there is no other way to make room. While a node of the
-/// plan has failed, nothing is stopped: the change itself may be at fault.
+/// while others serve their blocks, unless there is no other way to make room. A plan that falls
+/// short, or whose nodes fail, may itself be at fault: it takes nothing out of service.
 Steps next_steps(const Plan& plan, std::span<const Machine> machines);
 
 }  // namespace floret

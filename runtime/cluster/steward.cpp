@@ -1,6 +1,8 @@
 #include "runtime/cluster/steward.hpp"
 
 #include <algorithm>
+#include <ctime>
+#include <ranges>
 #include <thread>
 
 #include "runtime/base/log.hpp"
@@ -33,11 +35,8 @@ Steward::Steward(const ClusterFile& cluster, Fleet& fleet, Plan plan)
 
 void Steward::settle() {
   for (;; std::this_thread::sleep_for(between_steps)) {
-    if (is_watching_) fleet_.call_the_absent();
-    if (fleet_.refresh()) plan_again();
-    const std::vector<Machine> machines = fleet_.machines();
-    news_.tell(machines);
-    const Steps steps = next_steps(plan_, machines);
+    look();
+    const Steps steps = next_steps(plan_, fleet_.machines());
     if (steps.is_settled) return;
     take(steps);
   }
@@ -45,21 +44,22 @@ void Steward::settle() {
 
 void Steward::await_change() {
   is_watching_ = true;
-  const auto settled = node_names();
-  for (;; std::this_thread::sleep_for(between_looks)) {
-    fleet_.call_the_absent();
-    if (fleet_.refresh()) break;
-    news_.tell(fleet_.machines());
-    if (node_names() != settled) {
-      fail(Fault::busy, "another command has changed the cluster, so this one stops watching");
-    }
-  }
-  plan_again();
+  while (!look()) std::this_thread::sleep_for(between_looks);
 }
 
-void Steward::plan_again() {
-  plan_ = plan_cluster(cluster_, fleet_.machines(),
-                       is_watching_ ? AbsentExperts::await : AbsentExperts::replace);
+/// Whether anything has changed.
+bool Steward::look() {
+  const Conditions before = conditions();
+  if (is_watching_) fleet_.call_the_absent();
+  const bool has_other_agents = fleet_.refresh();
+  news_.tell(fleet_.machines());
+  const Conditions now = conditions();
+  if (has_other_agents) {
+    plan_ = plan_cluster(cluster_, fleet_.machines());
+  } else if (!std::ranges::equal(std::views::keys(before), std::views::keys(now))) {
+    fail(Fault::busy, "another command is changing the cluster, so this one gives way");
+  }
+  return has_other_agents || now != before;
 }
 
 void Steward::take(const Steps& steps) {
@@ -73,6 +73,7 @@ void Steward::take(const Steps& steps) {
 
 void Steward::start(Seat seat) {
   NodeOrder& order = seat.order;
+  order.created = std::time(nullptr);
   order.serial = 1;
   for (const Machine& machine : fleet_.machines()) {
     for (const NodeReport& node : machine.report.nodes) {
@@ -86,27 +87,37 @@ void Steward::start(Seat seat) {
   fleet_.command(seat.agent, [&](AgentLink& link) { link.spawn(order); });
 }
 
-std::set<std::pair<Address, std::string>> Steward::node_names() const {
-  std::set<std::pair<Address, std::string>> names;
+Steward::Conditions Steward::conditions() const {
+  Conditions all;
   for (const Machine& machine : fleet_.machines()) {
     for (const NodeReport& node : machine.report.nodes) {
-      names.emplace(machine.entry.address, node.order.name());
+      if (node.condition == Condition::stopping) continue;
+      all[{machine.entry.address, node.order.name()}] = node.condition;
     }
   }
-  return names;
+  return all;
 }
 
 std::vector<std::string> Steward::troubles() const {
   std::vector<std::string> found = fleet_.troubles();
   found.insert(found.end(), plan_.shortfalls.begin(), plan_.shortfalls.end());
+  if (!found.empty()) return found;
+  for (const std::string& model : unserved_models()) {
+    found.push_back(fmt::format(
+        "the nodes of {} have loaded different weights; run `down`, and `up` again", model));
+  }
   return found;
 }
 
-bool Steward::serves_every_model() const {
+std::vector<std::string> Steward::unserved_models() const {
   const std::vector<Machine> machines = fleet_.machines();
-  return std::ranges::all_of(cluster_.services, [&](const Service& service) {
-    return service.kind != NodeKind::blocks || is_served(service.name, machines);
-  });
+  std::vector<std::string> models;
+  for (const Service& service : cluster_.services) {
+    if (service.kind == NodeKind::blocks && !is_served(service.name, machines)) {
+      models.push_back(service.name);
+    }
+  }
+  return models;
 }
 
 void stop_all_nodes(Fleet& fleet) {

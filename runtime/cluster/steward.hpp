@@ -1,32 +1,33 @@
 #pragma once
 
-#include <set>
-
 #include "runtime/cluster/fleet.hpp"
 #include "runtime/cluster/node_news.hpp"
 #include "runtime/cluster/rollout.hpp"
 
 namespace floret {
 
-/// Brings a fleet's nodes to a plan, and keeps them there.
+/// Brings a fleet's nodes to a plan, and keeps them there. It plans again whenever an agent comes
+/// or goes. It throws if another operator changes the nodes, rather than change them back.
 class Steward {
 public:
   Steward(const ClusterFile& cluster, Fleet& fleet, Plan plan);
 
-  /// Returns when nothing is left that it may do. It plans again whenever an agent comes or goes.
+  /// Returns when nothing is left that it may do.
   void settle();
-  /// Returns once an agent has come or gone. Throws if another operator changes the nodes, which
-  /// this one would otherwise change back.
+  /// Returns once an agent has come or gone, or a node has failed or recovered.
   void await_change();
   /// What keeps the cluster from being as its file says.
   std::vector<std::string> troubles() const;
-  bool serves_every_model() const;
+  std::vector<std::string> unserved_models() const;
 
 private:
-  void plan_again();
+  /// Of the nodes that are not stopping, by agent and name.
+  using Conditions = std::map<std::pair<Address, std::string>, Condition>;
+
+  bool look();
   void take(const Steps& steps);
   void start(Seat seat);
-  std::set<std::pair<Address, std::string>> node_names() const;
+  Conditions conditions() const;
 
   const ClusterFile& cluster_;
   Fleet& fleet_;

@@ -36,8 +36,8 @@ public:
   Plan plan() const { return plan_cluster(cluster, machines); }
 
   /// Carries a plan out, and says whether the model was served all along.
-  bool up(AbsentExperts absent = AbsentExperts::replace) {
-    const Plan wanted = plan_cluster(cluster, machines, absent);
+  bool up() {
+    const Plan wanted = plan();
     bool was_served = true;
     for (int round = 0;; ++round) {
       REQUIRE(round < 100);
@@ -159,7 +159,7 @@ TEST_CASE("a change whose nodes fail stops after the first") {
 }
 
 TEST_CASE("a lost agent's blocks move, its experts are awaited, and its return leaves no surplus") {
-  Imagined cluster(1, {{4, 300}, {4, 200}, {4, 100}});
+  Imagined cluster(1, {{4, 900}, {4, 200}, {4, 100}});
   cluster.cluster.services.push_back(
       {NodeKind::experts, "e", 1, 1, {{{"a", 1}, {0, 1}}}, {{"num_experts", 1}}});
   cluster.up();
@@ -167,16 +167,35 @@ TEST_CASE("a lost agent's blocks move, its experts are awaited, and its return l
   REQUIRE(cluster.nodes(NodeKind::experts) == Texts{"a0:1"});
   const Machine lost = cluster.machines.front();
   cluster.machines.erase(cluster.machines.begin());
-  cluster.up(AbsentExperts::await);
+  cluster.up();
   CHECK(cluster.nodes() == Texts{"b4:8", "c0:4"});
   CHECK(cluster.nodes(NodeKind::experts).empty());
-  cluster.up(AbsentExperts::replace);
+  cluster.cluster.agents.erase(cluster.cluster.agents.begin());
+  cluster.up();
   CHECK(cluster.nodes(NodeKind::experts).size() == 1);
 
   cluster.machines.push_back(lost);
+  cluster.cluster.agents.push_back(lost.entry);
   CHECK(cluster.up());
   CHECK(cluster.nodes() == Texts{"b4:8", "a0:4"});
   CHECK(cluster.nodes(NodeKind::experts) == Texts{"a0:1"});
+}
+
+TEST_CASE("a plan that falls short takes nothing out of service") {
+  Imagined cluster(1, {{4}, {4}});
+  cluster.up();
+  cluster.model().name = "a misspelt model";
+  CHECK(cluster.up());
+  CHECK(cluster.nodes() == Texts{"a0:4", "b4:8"});
+}
+
+TEST_CASE("replicas of half a model give way to the whole of it") {
+  Imagined cluster(2, {{4}, {4}, {4}, {4}});
+  cluster.up();
+  REQUIRE(cluster.nodes() == Texts{"a0:4", "b4:8", "c0:4", "d4:8"});
+  cluster.machines = {cluster.machines[0], cluster.machines[2]};
+  cluster.up();
+  CHECK(cluster.nodes() == Texts{"a0:4", "c4:8"});
 }
 
 TEST_CASE("an agent of another protocol is named, and fields of a later release are passed over") {
