@@ -14,6 +14,13 @@ constexpr int most_tokens_reserved_ahead = 512;
 // Each row of logits is as wide as the vocabulary.
 constexpr std::int64_t rows_scored_at_once = 64;
 
+// The last new token is never fed back, so it needs no position.
+int steps_after(std::span<const TokenId> prompt, const LanguageModel& model,
+                const GenerationOptions& options) {
+  return std::min(options.max_new_tokens - 1,
+                  model.context_length() - static_cast<int>(prompt.size()));
+}
+
 }  // namespace
 
 void GenerationOptions::check() const {
@@ -26,13 +33,24 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
                     const std::function<void(const NewToken&)>& on_token) {
   model.check_prompt(prompt);
   options.check();
-  Sampler sampler(options.sampling);
-  const int prompt_tokens = static_cast<int>(prompt.size());
-  // The last new token is never fed back, so it needs no position.
-  const int steps = std::min(options.max_new_tokens - 1, model.context_length() - prompt_tokens);
   InferenceSession session =
-      model.open_session({.reserve = prompt_tokens + std::min(steps, most_tokens_reserved_ahead)});
+      model.open_session({.reserve = positions_to_reserve(model, prompt, options)});
+  return generate(model, session, prompt, options, on_token);
+}
 
+int positions_to_reserve(const LanguageModel& model, std::span<const TokenId> prompt,
+                         const GenerationOptions& options) {
+  return static_cast<int>(prompt.size()) +
+         std::min(steps_after(prompt, model, options), most_tokens_reserved_ahead);
+}
+
+Generation generate(LanguageModel& model, InferenceSession& session,
+                    std::span<const TokenId> prompt, const GenerationOptions& options,
+                    const std::function<void(const NewToken&)>& on_token) {
+  model.check_prompt(prompt);
+  options.check();
+  Sampler sampler(options.sampling);
+  const int steps = steps_after(prompt, model, options);
   Drafter* drafter = options.drafter.get();
   if (drafter && !model.ignores_chunking(session)) {
     log::info("speculation is off: with the LibTorch kernels it would change the answer");
@@ -41,17 +59,18 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
 
   Generation result;
   const Time start = Clock::now();
-  Continuation text(model, session, prompt, drafter, prompt_tokens + steps);
+  Continuation text(model, session, prompt, drafter, static_cast<int>(prompt.size()) + steps);
   for (int step = 0;; ++step) {
     const std::span<const float> logits = text.logits();
-    const TokenId id = result.ids.emplace_back(sampler.draw(logits));
+    const TokenId id = result.ids.emplace_back(sampler.draw(logits, options.allows));
     const Duration elapsed = Clock::now() - start;
     if (step == 0) result.first_token = elapsed;
     if (step > 0) result.tokens_per_second = step / to_seconds(elapsed - result.first_token);
     result.stopped = contains(options.end_tokens, id);
     const bool is_last = result.stopped || step == steps;
     on_token({id, logits, is_last});
-    if (is_last) break;
+    result.stopped = result.stopped || (options.is_complete && options.is_complete());
+    if (is_last || result.stopped) break;
     text.append(id);
   }
   result.route = session.route();

@@ -15,6 +15,10 @@ struct GenerationOptions {
   std::vector<TokenId> end_tokens;
   /// For speculation, which changes no result. Null switches it off.
   std::shared_ptr<Drafter> drafter = std::make_shared<TextLookup>();
+  /// Optional. Which tokens may come next; some must.
+  std::function<bool(TokenId)> allows;
+  /// Optional. Asked after each token has been handed over, and ends the text if true.
+  std::function<bool()> is_complete;
 
   void check() const;
 };
@@ -27,7 +31,7 @@ struct NewToken {
 
 struct Generation {
   std::vector<TokenId> ids;
-  /// By an end token, rather than by max_new_tokens or the model's context.
+  /// By an end token or is_complete, rather than by max_new_tokens or the model's context.
   bool stopped = false;
   Duration first_token{};
   /// After the first.
@@ -40,6 +44,15 @@ struct Generation {
 
 Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
                     const GenerationOptions& options,
+                    const std::function<void(const NewToken&)>& on_token);
+
+/// The positions that a session should reserve for that.
+int positions_to_reserve(const LanguageModel& model, std::span<const TokenId> prompt,
+                         const GenerationOptions& options);
+
+/// In a session that holds the prompt's first tokens, or none, but not all.
+Generation generate(LanguageModel& model, InferenceSession& session,
+                    std::span<const TokenId> prompt, const GenerationOptions& options,
                     const std::function<void(const NewToken&)>& on_token);
 
 struct Score {

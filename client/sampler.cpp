@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <ranges>
 
 #include "kernels/simd/instruction_set.hpp"
 #include "runtime/base/error.hpp"
@@ -75,8 +76,8 @@ void Sampling::check() const {
   }
 }
 
-Sampler::Sampler(Sampling settings) : settings_(settings), random_(settings.seed) {
-  settings.check();
+Sampler::Sampler(Sampling settings) : settings_(std::move(settings)), random_(settings_.seed) {
+  settings_.check();
 }
 
 Candidates Sampler::distribution(std::span<const float> logits) const {
@@ -100,7 +101,37 @@ Candidates Sampler::distribution(std::span<const float> logits) const {
   return candidates;
 }
 
-TokenId Sampler::draw(std::span<const float> logits) {
+TokenId Sampler::draw(std::span<const float> logits, const std::function<bool(TokenId)>& allows) {
+  const bool is_plain = settings_.logit_bias.empty() && times_penalised_.empty();
+  TokenId drawn = pick(is_plain ? logits : adjusted(logits));
+  // Most draws are allowed, so the whole vocabulary is rarely asked about.
+  if (allows && !allows(drawn)) {
+    const std::span<float> masked = adjusted(logits);
+    for (TokenId id = 0; id < std::ssize(masked); ++id) {
+      if (!allows(id)) masked[id] = lowest;
+    }
+    if (highest(masked) == lowest) refuse("the model has no token that could come next");
+    drawn = pick(masked);
+  }
+  if (settings_.presence_penalty != 0 || settings_.frequency_penalty != 0)
+    ++times_penalised_[drawn];
+  return drawn;
+}
+
+std::span<float> Sampler::adjusted(std::span<const float> logits) {
+  scratch_.assign(logits.begin(), logits.end());
+  for (const auto& [id, bias] : settings_.logit_bias) {
+    if (id < 0 || id >= std::ssize(logits)) refuse("logit_bias: there is no token {}", id);
+    scratch_[id] += static_cast<float>(bias);
+  }
+  for (const auto& [id, times] : times_penalised_) {
+    scratch_[id] -=
+        static_cast<float>(settings_.presence_penalty + settings_.frequency_penalty * times);
+  }
+  return scratch_;
+}
+
+TokenId Sampler::pick(std::span<const float> logits) {
   const Candidates candidates = distribution(logits);
   // The standard fixes the generator's output, but not that of its distributions.
   double rest = static_cast<double>(random_() >> 11U) * 0x1p-53;
@@ -125,13 +156,25 @@ TokenId likeliest(std::span<const float> logits) {
   return static_cast<TokenId>(&*std::ranges::max_element(best) - logits.data());
 }
 
+std::vector<TokenId> likeliest(std::span<const float> logits, int count) {
+  std::vector<TokenId> top(std::min<std::size_t>(count, logits.size()));
+  std::ranges::partial_sort_copy(
+      std::views::iota(0, static_cast<TokenId>(logits.size())), top,
+      [&](TokenId a, TokenId b) { return logits[a] != logits[b] ? logits[a] > logits[b] : a < b; });
+  return top;
+}
+
 double log_probability(std::span<const float> logits, TokenId id) {
+  return logits[id] - log_sum_exp(logits);
+}
+
+double log_sum_exp(std::span<const float> logits) {
   static const InstructionSet& loops = choose_instruction_set();
   std::vector<float> weights(logits.begin(), logits.end());
   // The total that this returns is a float, in which a long tail would be lost.
   loops.exponentiate(weights.data(), static_cast<int>(weights.size()), 1, 0, 0);
   const double total = fold_in_lanes(weights, 0.0, std::plus());
-  return double{logits[id]} - highest(logits) - std::log(total);
+  return highest(logits) + std::log(total);
 }
 
 }  // namespace floret

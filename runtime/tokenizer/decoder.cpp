@@ -172,6 +172,16 @@ Decoder::Decoder(const Setting& setting) {
   }
 }
 
+std::string Decoder::bytes_of(const std::string& token) const {
+  for (const Step& step : steps_) {
+    if (step.target<ByteLevel>()) return from_byte_alphabet(token).value_or(token);
+    const auto byte = step.target<ByteFallback>() ? from_byte_token(token) : std::nullopt;
+    if (byte) return {*byte};
+  }
+  const std::string text = Decoder(*this).feed({"a", token}, Input::ends);
+  return text.starts_with('a') ? text.substr(1) : text;
+}
+
 std::string Decoder::feed(Tokens tokens, Input input) {
   for (Step& step : steps_) step(tokens, input);
   return joined(tokens);

@@ -21,6 +21,8 @@ public:
 
   /// The text that these tokens settle. Always valid UTF-8.
   std::string feed(Tokens tokens, Input input);
+  /// In the middle of a text, and with nothing held back or repaired.
+  std::string bytes_of(const std::string& token) const;
 
 private:
   std::vector<Step> steps_;

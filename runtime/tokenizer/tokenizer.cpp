@@ -60,6 +60,11 @@ std::string Tokenizer::decode(std::span<const TokenId> ids) const {
   return fresh_decoder().feed(visible_tokens(ids), Decoder::Input::ends);
 }
 
+std::string Tokenizer::bytes_of(TokenId id) const {
+  const Decoder::Tokens tokens = visible_tokens({&id, 1});
+  return tokens.empty() ? "" : pipeline_->decoder.bytes_of(tokens.front());
+}
+
 std::optional<TokenId> Tokenizer::find(std::string_view token) const {
   if (const auto id = pipeline_->added.find(token)) return id;
   return pipeline_->model.vocabulary().find(token);

@@ -22,6 +22,8 @@ public:
   std::vector<TokenId> encode(std::string_view text) const;
   /// Always valid UTF-8. Special tokens, and ids that the file lacks, give no text.
   std::string decode(std::span<const TokenId> ids) const;
+  /// What a token adds in the middle of a text, which may be part of a character.
+  std::string bytes_of(TokenId id) const;
   std::optional<TokenId> find(std::string_view token) const;
 
 private:
