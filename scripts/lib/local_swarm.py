@@ -269,6 +269,14 @@ class LocalSwarm:
                 nodes[-1].wait_ready()
         return [node.wait_ready() for node in nodes]
 
+    def start_api(self, *models: str | Path, name: str = "api", **options: object) -> Node:
+        """Starts `floret api` with these flags, and does not wait for it. It is not in `nodes`."""
+        log = self.folder / f"{name}.log"
+        flags = {"listen": "127.0.0.1:0", **options}
+        with log.open("a") as stderr:
+            process = self._spawn(["api", *models], flags, stdout=subprocess.PIPE, stderr=stderr)
+        return Node(process, log, flags)
+
     def command(self, *words: str | Path, **options: object) -> list[str]:
         """A client command that joins this swarm."""
         return [str(FLORET), *map(str, words), *to_flags({"join": self.peers(), **options})]
