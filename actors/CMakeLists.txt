@@ -1,1 +1,1 @@
-floret_layer(actors PUBLIC floret_kernels PRIVATE ${CAF_CORE} ${CAF_IO} ${CAF_OPENSSL})
+floret_layer(actors PUBLIC floret_kernels PRIVATE ${CAF_CORE} ${CAF_IO} ${CAF_OPENSSL} OpenSSL::SSL)

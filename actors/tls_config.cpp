@@ -4,8 +4,28 @@
 
 #include <caf/io/middleman.hpp>
 #include <caf/openssl/manager.hpp>
+#include <dlfcn.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+// OpenSSL wants a thread's errors cleared before each read and write, and CAF 0.17 never does that.
+// One client that hung up or was refused would then end every other connection. These stand in
+// front of the library's own functions.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" int SSL_read(SSL* ssl, void* buf, int num) {
+  static const auto real = reinterpret_cast<decltype(&SSL_read)>(::dlsym(RTLD_NEXT, "SSL_read"));
+  ERR_clear_error();
+  return real(ssl, buf, num);
+}
+
+extern "C" int SSL_write(SSL* ssl, const void* buf, int num) {
+  static const auto real = reinterpret_cast<decltype(&SSL_write)>(::dlsym(RTLD_NEXT, "SSL_write"));
+  ERR_clear_error();
+  return real(ssl, buf, num);
+}
+// NOLINTEND(readability-identifier-naming)
 
 namespace floret {
 
