@@ -34,7 +34,9 @@ Fleet::Fleet(const ClusterFile& cluster, Dial dial, Surveys surveys)
 
 Fleet::Member Fleet::reach(const AgentEntry& entry, Duration delay) const try {
   std::this_thread::sleep_for(delay);
-  Member member{{entry}, dial_(entry.address)};
+  // Not in one initialiser: if a later field's throws, GCC 12 destroys a nested one twice.
+  Member member{{entry}};
+  member.link = dial_(entry.address);
   member.machine.report = member.link->report();
   member.earlier_failed_stops = member.machine.report.failed_stops;
   if (surveys_ == Surveys::skip) return member;

@@ -47,7 +47,9 @@ void NodeBook::load(Time now) try {
   if (book.at("version") != format_version) refuse("a later release of Floret wrote it");
   for (const json& node : book.at("nodes")) {
     const auto order = from_text<NodeOrder>(node.at("order").dump());
-    entries_[order.name()] = {{order}, node.at("port"), node.at("metrics_port"), now};
+    const std::uint16_t port = node.at("port");
+    const std::uint16_t metrics_port = node.at("metrics_port");
+    entries_[order.name()] = {{order}, port, metrics_port, now};
   }
 } catch (const std::exception& error) {
   refuse("cannot use {}; mend or delete it: {}", (settings_.folder / book_file).string(),
