@@ -21,13 +21,13 @@ void check_dates(const Certificate& certificate, const fs::path& file, Party par
     problem = fmt::format("{} is not valid before {}; check this machine's clock", file.string(),
                           format_date(from));
   } else if (now + notice > until) {
-    problem = fmt::format("{} {} on {}; {}", file.string(), now > until ? "expired" : "expires",
+    problem = fmt::format("{} {} on {}; {}", file.string(), now >= until ? "expired" : "expires",
                           format_date(until), remedy);
   } else {
     return;
   }
   // An agent that nobody can command must still bring its nodes back.
-  if (party != Party::agent && (now < from || now > until)) refuse("{}", problem);
+  if (party != Party::agent && (now < from || now >= until)) refuse("{}", problem);
   log::warn("{}", problem);
 }
 
