@@ -4,6 +4,7 @@
 #include "kernels/experts/expert.hpp"
 #include "runtime/placement/memory.hpp"
 #include "runtime/placement/speed_cache.hpp"
+#include "runtime/scheduling/pacer.hpp"
 
 namespace floret {
 namespace {
@@ -28,13 +29,20 @@ float speed_of(const Model& model, const SpeedCache& cache) {
   return speed;
 }
 
+MemoryCost cost_of(const NodeConfig& config, const Footprint& footprint) {
+  const std::uint64_t fixed = memory_needed(config, footprint, 0);
+  return {fixed, memory_needed(config, footprint, 1) - fixed};
+}
+
 Survey survey_experts(const NodeConfig& config) {
   const ExpertFactory factory(config.experts.options, config.compute.threads);
   const auto& folder = config.experts.checkpoint_dir;
+  const MemoryCost full{.fixed = memory_needed(config, factory.schema(), factory.bytes_each())};
   std::error_code is_absent;
   return {
       .at_rest = {.fixed = factory.bytes_each() * config.experts.size()},
-      .full = {.fixed = memory_needed(config, factory.schema(), factory.bytes_each())},
+      .busy = full,
+      .full = full,
       .has_checkpoints = folder && !std::filesystem::is_empty(*folder, is_absent) && !is_absent};
 }
 
@@ -56,13 +64,15 @@ Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
   const ModelShape& shape = model.shape();
   const ModelCard card = describe_model(*checkpoint, shape);
   const Footprint footprint{shape, model.block_bytes(), model.page_bytes()};
-  const std::uint64_t fixed = memory_needed(config, footprint, 0);
+  NodeConfig in_slices = config;
+  in_slices.max_batch_size = std::min(config.max_batch_size, Pacer::full_slice);
   const double head_bytes =
       bytes_per_weight(model.weight_type()) * shape.vocab_size * shape.hidden_size;
   return {.digest = card.digest,
           .num_blocks = shape.num_blocks,
           .at_rest = {.per_block = model.block_bytes()},
-          .full = {fixed, memory_needed(config, footprint, 1) - fixed},
+          .busy = cost_of(in_slices, footprint),
+          .full = cost_of(config, footprint),
           .blocks_per_second =
               speed_of(model, {card, arithmetic_of(model, config), config.compute.threads}),
           .head_in_blocks = head_bytes / static_cast<double>(model.block_bytes())};

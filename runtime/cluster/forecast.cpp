@@ -20,7 +20,7 @@ MemoryForecast forecast_memory(const Plan& plan, const Machine& machine) {
     const Survey* survey = machine.survey_of(order.service);
     forecast.at_rest +=
         node_overhead + (survey ? survey->at_rest.of(order.blocks.size()) : order.memory);
-    forecast.full += node_overhead + order.memory;
+    forecast.full += node_overhead + (survey ? survey->busy.of(order.blocks.size()) : order.memory);
   }
   return forecast;
 }

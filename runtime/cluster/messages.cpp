@@ -29,7 +29,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AgentReport, protocol, version, 
                                                 devices, memory_free, memory_used, memory_alone,
                                                 last_error, nodes, failed_stops)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MemoryCost, fixed, per_block)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Survey, digest, num_blocks, at_rest, full,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Survey, digest, num_blocks, at_rest, busy, full,
                                                 blocks_per_second, head_in_blocks, has_checkpoints)
 // NOLINTEND
 

@@ -84,7 +84,8 @@ struct Survey {
   std::string digest;
   int num_blocks = 1;
   MemoryCost at_rest;
-  MemoryCost full;  ///< With a full cache and the largest batch.
+  MemoryCost busy;  ///< With a full cache, in the largest pass that inference makes.
+  MemoryCost full;  ///< What is set aside: a training pass may be as large as max_batch_size.
   double blocks_per_second = 1;
   double head_in_blocks = 0;  ///< The work of the client's head.
   bool has_checkpoints = false;
