@@ -63,7 +63,7 @@ def peak_resident_bytes(process: "subprocess.Popen[str]") -> int:
 
 
 class Node:
-    """One `floret serve`, with its stderr in a log file."""
+    """One `floret serve`, agent or watcher, with its stderr in a log file."""
 
     def __init__(
         self, process: "subprocess.Popen[str]", log: Path, arguments: Mapping[str, Any]
@@ -79,7 +79,8 @@ class Node:
         assert self.process.stdout
         with self.process.stdout as lines:
             for line in lines:
-                self.ready_lines.append(line.strip())
+                if line.startswith("ready "):
+                    self.ready_lines.append(line.strip())
 
     def wait_ready(self, times: int = 1, timeout: float = PATIENCE) -> Self:
         """Each move makes a node ready once more."""
@@ -246,14 +247,20 @@ class LocalSwarm:
         arguments = {"model": model, "name": f"node-{len(self.nodes)}", **options}
         flags = dict(arguments)
         del flags["model"]
-        log = self.folder / f"{flags.pop('name')}.log"
+        name = flags.pop("name")
         host = flags.get("host")
         flags.setdefault("listen", f"{host.ipv4 if host else '127.0.0.1'}:0")
+        node = self.launch(name, ["serve", model] if model else ["serve"], flags)
+        node.arguments = arguments
+        self.nodes.append(node)
+        return node
+
+    def launch(self, name: str, words: Sequence[str | Path], flags: Mapping[str, Any]) -> Node:
+        """Starts any command that stays, and prints ready lines."""
+        log = self.folder / f"{name}.log"
         with log.open("a") as stderr:
-            words = ["serve", model] if model else ["serve"]
             process = self._spawn(words, flags, stdout=subprocess.PIPE, stderr=stderr)
-        self.nodes.append(Node(process, log, arguments))
-        return self.nodes[-1]
+        return Node(process, log, flags)
 
     def restart(self, node: Node, **changes: object) -> Node:
         """Starts a node that has ended once more, at the same address. Does not wait for it."""

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from cluster_tools import Cluster
 from swarm_tools import ColdSwarm, deepen
 
 
@@ -21,8 +22,13 @@ def swarm(tmp_path):
     with ColdSwarm(tmp_path) as swarm:
         yield swarm
     # pytest shows this only for a test that failed.
-    for node in swarm.nodes:
-        print(f"--- {node.log_file.name}\n{node.log()}")
+    for log in sorted(tmp_path.glob("*.log")):
+        print(f"--- {log.name}\n{log.read_text(errors='replace')}")
+
+
+@pytest.fixture
+def cluster(swarm):
+    return Cluster(swarm)
 
 
 @pytest.fixture(scope="session")

@@ -22,11 +22,11 @@ class ProbeError(Exception):
 class ExpertProbe:
     """One client, which stays in the swarm for a `with` block. Tensors are NumPy's."""
 
-    def __init__(self, swarm, program="expert", timeout="30s"):
+    def __init__(self, swarm, program="expert", timeout="30s", peers=None):
         self._folder = Path(tempfile.mkdtemp(prefix="probe-", dir=swarm.folder))
         self._saved = 0
         self._process = subprocess.Popen(
-            [BUILD / "tests" / f"probe_{program}", timeout, *swarm.peers()],
+            [BUILD / "tests" / f"probe_{program}", timeout, *(peers or swarm.peers())],
             env=swarm.environment,
             cwd=self._folder,
             stdin=subprocess.PIPE,
