@@ -28,7 +28,7 @@ public:
                              10 * blocks};
       cluster.agents.push_back(entry);
       machines.push_back(
-          {entry, {}, {{"m", {"digest", depth, {0, 8}, {0, 10}, speed}}, {"e", {}}}});
+          {entry, {}, {{"m", {"digest", depth, {0, 8}, {0, 9}, {0, 10}, speed}}, {"e", {}}}});
     }
   }
 
