@@ -124,7 +124,7 @@ std::vector<std::string> NodeBook::due(Time now) const {
 /// The last one again if it can be had, and otherwise the first free one from that which is wanted.
 std::uint16_t NodeBook::choose_port(const Address& wanted, std::uint16_t last) const {
   if (last != 0 && settings_.try_port({wanted.host, last})) return last;
-  const auto is_spoken_for = [&](int port) {
+  const auto is_spoken_for = [&](std::uint16_t port) {
     const bool is_a_default = port > default_port && port <= default_agent_port;
     return (is_a_default && port != wanted.port) ||
            std::ranges::any_of(entries_, [&](const auto& each) {
@@ -217,6 +217,7 @@ bool NodeBook::forget_the_dismissed(Time now) {
 
 std::vector<NodeReport> NodeBook::reports() const {
   std::vector<NodeReport> all;
+  all.reserve(entries_.size());
   for (const auto& [name, entry] : entries_) all.push_back(entry.report);
   std::ranges::sort(all, {}, [](const NodeReport& node) { return node.order.serial; });
   return all;
