@@ -19,8 +19,19 @@ Continuation::Continuation(LanguageModel& model, InferenceSession& session,
       positions_(positions),
       tokens_(prompt.begin(), prompt.end()),
       in_flight_{1} {
-  model_.send(session_, prompt);
+  // The last token's output is needed, and a session keeps none.
+  const int held = keep_at_most(prompt.size() - 1);
+  model_.send(session_, prompt.subspan(held));
   if (drafter_) drafter_->catch_up(prompt);
+}
+
+Continuation::~Continuation() { keep_at_most(tokens_.size() - draft_.size()); }
+
+int Continuation::keep_at_most(std::size_t tokens) {
+  session_.forget_sent();
+  const int kept = std::min(model_.tokens_in(session_), static_cast<int>(tokens));
+  model_.rewind(session_, kept);
+  return kept;
 }
 
 std::span<const float> Continuation::logits() {

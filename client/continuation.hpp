@@ -17,9 +17,13 @@ struct DraftCounts {
 /// guesses at the coming tokens as well, so the logits after a right guess need no further step.
 class Continuation {
 public:
-  /// Starts on the prompt, in an empty session. No guess goes past `positions`.
+  /// The session may hold the prompt's first tokens, and no others. No guess goes past `positions`.
   Continuation(LanguageModel& model, InferenceSession& session, std::span<const TokenId> prompt,
                Drafter* drafter, int positions);
+  Continuation(const Continuation&) = delete;
+  Continuation& operator=(const Continuation&) = delete;
+  /// Leaves in the session what it has computed of the text, and no guess.
+  ~Continuation();
 
   /// For the token after the text. They last until `append`.
   std::span<const float> logits();
@@ -29,6 +33,7 @@ public:
   const DraftCounts& counts() const { return counts_; }
 
 private:
+  int keep_at_most(std::size_t tokens);
   void take_step();
   void send_steps_ahead();
   template <class Admit>

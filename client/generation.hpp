@@ -50,7 +50,8 @@ Generation generate(LanguageModel& model, std::span<const TokenId> prompt,
 int positions_to_reserve(const LanguageModel& model, std::span<const TokenId> prompt,
                          const GenerationOptions& options);
 
-/// In a session that holds the prompt's first tokens, or none, but not all.
+/// In a session that holds the prompt's first tokens, or none. Afterwards it holds the prompt and
+/// the new tokens but the last; after an error, the first `model.tokens_in(session)` of those.
 Generation generate(LanguageModel& model, InferenceSession& session,
                     std::span<const TokenId> prompt, const GenerationOptions& options,
                     const std::function<void(const NewToken&)>& on_token);

@@ -129,8 +129,12 @@ Model LanguageModel::local_model(std::span<const Leg> route) const {
 
 InferenceSession LanguageModel::open_session(SessionOptions options) {
   // First, since a session would hold its nodes' cache throughout the download.
-  if (const std::lock_guard lock(loading_); !ends_) {
-    ends_ = std::make_unique<SharedEnds>(local_model(blocks().fastest_legs()), ends_adapter_);
+  if (!has_ends_) {
+    // Not under the lock, where others would wait out this call's timeout before their own.
+    const std::vector<Leg> route = blocks().fastest_legs(options.stop);
+    const std::lock_guard lock(loading_);
+    if (!ends_) ends_ = std::make_unique<SharedEnds>(local_model(route), ends_adapter_);
+    has_ends_ = true;
   }
   const int rows = options.rows;
   options.reserve += lead();

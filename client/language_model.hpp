@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -56,6 +57,8 @@ public:
   /// Over all the blocks, and with the adapter's prompt in each row already. The first one loads
   /// the embeddings and the head.
   InferenceSession open_session(SessionOptions options);
+  /// How many tokens of the text a session holds, with those on their way.
+  int tokens_in(const InferenceSession& session) const { return session.position() - lead(); }
   /// Keeps only so many tokens of the text.
   void rewind(InferenceSession& session, int tokens) const { session.rewind(lead() + tokens); }
   /// Appends tokens to a session of one row. [tokens, hidden]
@@ -84,6 +87,7 @@ private:
   AdapterPart ends_adapter_;
   RemoteAdapter blocks_adapter_;
   std::mutex loading_;
+  std::atomic<bool> has_ends_ = false;
   std::unique_ptr<SharedEnds> ends_;
 };
 

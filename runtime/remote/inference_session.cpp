@@ -4,6 +4,8 @@
 
 #include "runtime/cache/cache_ledger.hpp"
 #include "runtime/cache/prefix_key.hpp"
+#include "runtime/remote/stoppable.hpp"
+#include "runtime/scheduling/task.hpp"
 #include "runtime/serving/checks.hpp"
 #include "runtime/serving/step_order.hpp"
 
@@ -26,8 +28,9 @@ std::vector<int> permuted(const std::vector<int>& values, std::span<const int> s
 /// Repeats the attempt, each time over a whole route, until it gets through.
 template <class Attempt>
 void InferenceSession::persevere(Attempt attempt) {
-  Recovery recovery(*swarm_, model_);
+  Recovery recovery(*swarm_, model_, options_.stop);
   for (;;) {
+    check_not_stopped(options_.stop);
     try {
       fill_holes(recovery);
       recovery.while_computing([&] { attempt(recovery); });
@@ -36,6 +39,7 @@ void InferenceSession::persevere(Attempt attempt) {
       for (Stage& stage : stages_) {
         if (stage.session && stage.session->node() == error.node()) vacate(stage);
       }
+      check_not_stopped(options_.stop);
       recovery.survive(error);
     }
   }
@@ -92,7 +96,8 @@ void InferenceSession::send(std::span<const int> counts, const Tensor& hidden) {
   leave_departing_nodes();
   if (!pipeline_ && std::ranges::none_of(stages_, &Stage::is_hole)) start_pipeline();
   if (pipeline_) pipeline_->push(input);
-  sent_.push_back({std::move(input), std::move(lengths)});
+  const bool is_decode = !input.empty() && input.rows.front().position > 0 && is_short(input.rows);
+  sent_.push_back({std::move(input), std::move(lengths), is_decode});
 }
 
 Tensor InferenceSession::receive() {
@@ -128,7 +133,9 @@ void InferenceSession::start_pipeline() {
 void InferenceSession::finish_oldest(Recovery& recovery) {
   if (!pipeline_) start_pipeline();
   for (Sent& oldest = sent_.front(); !oldest.rest.empty(); recovery.note_progress()) {
-    const auto [rows, boundaries] = pipeline_->pop();
+    const auto [rows, boundaries, took, round, reused] = pipeline_->pop(options_.stop);
+    recent_steps_.note(took, round, oldest.is_decode);
+    if (rows.front().row == 0) reused_tokens_ += reused;
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       if (!pending_reorder_.empty()) stages_[i].log.reorder(pending_reorder_);
       stages_[i].log.record({rows, boundaries[i]});
@@ -152,6 +159,7 @@ void InferenceSession::forget_sent() {
 void InferenceSession::vacate(Stage& stage) {
   pipeline_.reset();
   stage.session.reset();
+  recent_steps_ = {};
 }
 
 void InferenceSession::rewind(int position) {
@@ -190,6 +198,12 @@ std::vector<Leg> InferenceSession::route() const {
     if (stage.session) legs.push_back(stage.session->leg());
   }
   return legs;
+}
+
+StepTimes InferenceSession::step_times() const {
+  StepTimes times = recent_steps_.mean();
+  times.nodes.resize(stages_.size() - std::ranges::count_if(stages_, &Stage::is_hole));
+  return times;
 }
 
 // The way from one node to the next is taken to be as long as the client's own to that one.
@@ -238,7 +252,7 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
                                                                Recovery& recovery) {
   const Route route = recovery.find_route(request_for(hole.blocks), fastest_route);
   recovery.while_computing([&] {
-    for (const Leg& leg : route.legs) adapter_.deliver(*swarm_, model_, leg);
+    for (const Leg& leg : route.legs) adapter_.deliver(*swarm_, model_, leg, options_.stop);
   });
   Open open{.model = model_.digest,
             .rows = options_.rows,
@@ -257,7 +271,7 @@ std::vector<InferenceSession::Stage> InferenceSession::replace(const Stage& hole
   if (&hole == &stages_.front()) {
     stages.front().session->input_encoding = swarm_->options().compression;
   }
-  for (const Stage& stage : stages) stage.session->await_open();
+  for (const Stage& stage : stages) stage.session->await_open(options_.stop);
   recovery.while_computing([&] { replay(hole.log, stages); });
   note_arithmetic(route);
   return stages;
@@ -268,8 +282,10 @@ void InferenceSession::replay(const ReplayLog& log, std::span<Stage> stages) {
                     options_.chunk_tokens, swarm_->options().request_timeout);
   pipeline.push(log.history());
   while (!pipeline.empty()) {
-    const auto [rows, boundaries] = pipeline.pop();
-    for (std::size_t i = 1; i < stages.size(); ++i) stages[i].log.record({rows, boundaries[i]});
+    const Pipeline::Passed passed = pipeline.pop(options_.stop);
+    for (std::size_t i = 1; i < stages.size(); ++i) {
+      stages[i].log.record({passed.rows, passed.boundaries[i]});
+    }
   }
 }
 

@@ -9,6 +9,7 @@
 #include "runtime/remote/recovery.hpp"
 #include "runtime/remote/remote_adapter.hpp"
 #include "runtime/remote/replay_log.hpp"
+#include "runtime/remote/step_times.hpp"
 
 namespace floret {
 
@@ -20,6 +21,8 @@ struct SessionOptions {
   int chunk_tokens = 256;
   /// Nodes share cached prefixes only among one client's sessions of one scope, such as an API key.
   std::string scope;
+  /// Once it is stopped, every call that would wait fails as `gone`, and blames no node.
+  std::stop_token stop;
 };
 
 /// Rows of tokens whose keys and values are cached along a route. It keeps what went into each
@@ -39,6 +42,11 @@ public:
   /// The output of the oldest of them. If this throws, all of them are forgotten.
   Tensor receive();
 
+  /// Replaces the options' token, so that a session can go on after a stop.
+  void set_stop(std::stop_token stop) { options_.stop = std::move(stop); }
+
+  /// Forgets the steps on their way.
+  void forget_sent();
   /// Forgets the steps on their way, and every row's tokens from `position` on.
   void rewind(int position);
   void rewind(int row, int position);
@@ -50,6 +58,10 @@ public:
   std::vector<Leg> route() const;
   /// About how long a step spends on the wire.
   Duration travel_time() const;
+  /// Of recent steps, since the route last changed. There is a time for each leg, or a zero.
+  StepTimes step_times() const;
+  /// How many of the first row's tokens so far were in every node's prefix cache, replays aside.
+  int reused_tokens() const { return reused_tokens_; }
   /// How often blocks had to be moved to other nodes.
   int recoveries() const { return recoveries_; }
   /// False once a recovery has had to use other arithmetic.
@@ -69,6 +81,7 @@ private:
   struct Sent {
     RaggedInput rest;  // What has yet to pass the whole route.
     std::vector<int> lengths_after;
+    bool is_decode = false;
     std::vector<Tensor> outputs;
   };
 
@@ -77,7 +90,6 @@ private:
   void check_nothing_sent(std::string_view action) const;
   void start_pipeline();
   void finish_oldest(Recovery& recovery);
-  void forget_sent();
   void vacate(Stage& stage);
   void leave_departing_nodes();
   void fill_holes(Recovery& recovery);
@@ -103,6 +115,8 @@ private:
   std::uint64_t epoch_ = 0;
 
   std::vector<Leg> first_route_;
+  RecentSteps recent_steps_;
+  int reused_tokens_ = 0;
   int recoveries_ = 0;
   bool exact_ = true;
 };

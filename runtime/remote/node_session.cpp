@@ -1,6 +1,7 @@
 #include "runtime/remote/node_session.hpp"
 
 #include "runtime/remote/recovery.hpp"
+#include "runtime/remote/stoppable.hpp"
 
 namespace floret {
 namespace {
@@ -14,19 +15,20 @@ constexpr Duration time_to_open = std::chrono::minutes(2);
 void Inbox::push(Message message) {
   std::unique_lock lock(mutex_);
   if (messages_.size() >= max_unread) messages_.pop_front();
-  const auto* done = messages_.emplace_back(std::move(message)).as<StepDone>();
+  const auto* done =
+      messages_.emplace_back(std::move(message), Clock::now()).message.as<StepDone>();
   if (copies_can_wait_ && done && done->handed_on) return;
   lock.unlock();
   arrived_.notify_one();
 }
 
-std::optional<Message> Inbox::pop(Time deadline, bool copies_can_wait) {
+std::optional<Inbox::Arrival> Inbox::pop(Time deadline, bool copies_can_wait) {
   std::unique_lock lock(mutex_);
   copies_can_wait_ = copies_can_wait;
   if (!arrived_.wait_until(lock, deadline, [&] { return !messages_.empty(); })) return std::nullopt;
-  Message message = std::move(messages_.front());
+  Arrival oldest = std::move(messages_.front());
   messages_.pop_front();
-  return message;
+  return oldest;
 }
 
 NodeSession::NodeSession(std::shared_ptr<Swarm> swarm, Leg leg, Open request,
@@ -46,8 +48,8 @@ NodeSession::NodeSession(std::shared_ptr<Swarm> swarm, Leg leg, Open request,
   opened_ = swarm_->rpc().call(node(), {0, std::move(request)}, timeout);
 }
 
-void NodeSession::await_open() {
-  const Message reply = opened_.get();
+void NodeSession::await_open(const std::stop_token& stop) {
+  const Message reply = await_reply(std::move(opened_), stop);
   if (const auto* failure = reply.as<Failure>()) throw NodeError(leg_, *failure);
 }
 

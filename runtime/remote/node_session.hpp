@@ -5,6 +5,7 @@
 #include <future>
 #include <memory>
 #include <mutex>
+#include <stop_token>
 
 #include "runtime/remote/swarm.hpp"
 
@@ -13,14 +14,19 @@ namespace floret {
 /// Where the replies of all of one inference session's nodes arrive.
 class Inbox {
 public:
+  struct Arrival {
+    Message message;
+    Time at;
+  };
+
   void push(Message message);
   /// If `copies_can_wait`, a node's copy of what it handed on does not end the wait by itself.
-  std::optional<Message> pop(Time deadline, bool copies_can_wait);
+  std::optional<Arrival> pop(Time deadline, bool copies_can_wait);
 
 private:
   std::mutex mutex_;
   std::condition_variable arrived_;
-  std::deque<Message> messages_;
+  std::deque<Arrival> messages_;
   bool copies_can_wait_ = false;
 };
 
@@ -33,7 +39,7 @@ public:
   ~NodeSession() { swarm_->rpc().close_session(id_); }
 
   /// Throws NodeError if the node would not open it.
-  void await_open();
+  void await_open(const std::stop_token& stop);
   /// Throws NodeError if the node has ended it, or is gone.
   void check_alive() const;
   void send(Step step, const Tensor& input);

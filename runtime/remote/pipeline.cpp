@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/remote/recovery.hpp"
+#include "runtime/remote/stoppable.hpp"
 #include "runtime/serving/step_order.hpp"
 
 namespace floret {
@@ -10,7 +11,7 @@ namespace {
 
 // A hand-over can be lost with its connection. A needless copy costs little: the node drops it.
 constexpr Duration relay_after = std::chrono::seconds(1);
-constexpr Duration read_copies_within = std::chrono::milliseconds(50);
+constexpr Duration read_copies_within = stop_check_period;
 // Enough for the drafts that one slow link can hold.
 constexpr std::size_t least_window = 4;
 // While the first chunk and the last one cross the chain, some of its nodes are idle.
@@ -38,10 +39,24 @@ void Pipeline::push(RaggedInput input) {
   fill_window();
 }
 
-Pipeline::Passed Pipeline::pop() {
+Pipeline::Passed Pipeline::pop(const std::stop_token& stop) {
+  check_not_stopped(stop);
   for (const NodeSession* session : chain_) session->check_alive();
-  while (flights_.front().awaited() < chain_.size()) await_news();
-  Passed passed{std::move(flights_.front().step.rows), std::move(flights_.front().boundaries)};
+  Flight& oldest = flights_.front();
+  while (oldest.awaited() < chain_.size()) {
+    await_news();
+    check_not_stopped(stop);
+  }
+  Passed passed{std::move(oldest.step.rows), std::move(oldest.boundaries)};
+  passed.reused = passed.rows.front().count;
+  passed.took.reserve(chain_.size());
+  for (const auto& reply : oldest.replies) {
+    if (!reply) continue;
+    const StepDone& done = *reply->message.as<StepDone>();
+    passed.took.push_back(done.took);
+    passed.reused = static_cast<int>(std::min<std::int64_t>(passed.reused, done.reused));
+    passed.round = reply->at - oldest.launched;
+  }
   flights_.pop_front();
   fill_window();
   return passed;
@@ -89,9 +104,9 @@ void Pipeline::await_news() {
   for (const Flight& flight : flights_) wake = std::min(wake, flight.relay_at);
   // Waking for every node's copy would take a core from the next node, if that is on this machine.
   const bool copies_can_wait = std::ranges::none_of(flights_, &Flight::is_overtaken);
-  if (auto message =
+  if (auto arrival =
           inbox_.pop(std::min(wake, Clock::now() + read_copies_within), copies_can_wait)) {
-    accept(std::move(*message));
+    accept(std::move(*arrival));
     return;
   }
   const Time now = Clock::now();
@@ -104,8 +119,8 @@ void Pipeline::await_news() {
   }
 }
 
-void Pipeline::accept(Message message) {
-  const auto* done = message.as<StepDone>();
+void Pipeline::accept(Inbox::Arrival arrival) {
+  const auto* done = arrival.message.as<StepDone>();
   if (done == nullptr) {
     for (const NodeSession* session : chain_) session->check_alive();
     return;
@@ -114,7 +129,7 @@ void Pipeline::accept(Message message) {
   const std::uint32_t place = done->sequence - flights_.front().step.sequence;
   if (from == chain_.end() || done->epoch != next_.epoch || place >= flights_.size()) return;
   (*from)->is_leaving = done->leaving;
-  flights_[place].replies[from - chain_.begin()] = std::move(message);
+  flights_[place].replies[from - chain_.begin()] = std::move(arrival);
   advance(flights_[place]);
 }
 
@@ -124,9 +139,10 @@ void Pipeline::advance(Flight& flight) {
   while (flight.awaited() < chain_.size()) {
     const auto& reply = flight.replies[flight.awaited()];
     if (!reply) break;
-    check_outputs(chain_[flight.awaited()]->leg(), *reply, {&flight.boundaries.front().shape(), 1});
-    flight.boundaries.push_back(reply->tensors.front());
-    handed_on = reply->as<StepDone>()->handed_on;
+    const Message& done = reply->message;
+    check_outputs(chain_[flight.awaited()]->leg(), done, {&flight.boundaries.front().shape(), 1});
+    flight.boundaries.push_back(done.tensors.front());
+    handed_on = done.as<StepDone>()->handed_on;
   }
   if (!handed_on) return;
   progressed_ = Clock::now();

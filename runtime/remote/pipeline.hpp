@@ -16,6 +16,11 @@ public:
     std::vector<StepRow> rows;
     /// Its input to each node, then the last one's output.
     std::vector<Tensor> boundaries;
+    /// What each node says that it took, and the time until the last one's output was here.
+    std::vector<Duration> took;
+    Duration round{};
+    /// How many of its first row's first tokens all the nodes had in their prefix caches.
+    int reused = 0;
   };
 
   /// `first` gives every step its owner and epoch, and the first step its reorder.
@@ -26,13 +31,14 @@ public:
   void push(RaggedInput input);
   bool empty() const { return flights_.empty(); }
   /// Waits for the oldest chunk. Throws NodeError as soon as a node fails.
-  Passed pop();
+  Passed pop(const std::stop_token& stop);
 
 private:
   struct Flight {
     Step step;
     std::vector<Tensor> boundaries;  // Checked so far, so the next node to hear from is the last.
-    std::vector<std::optional<Message>> replies;
+    std::vector<std::optional<Inbox::Arrival>> replies;
+    Time launched = Clock::now();
     Time relay_at = Time::max();
 
     std::size_t awaited() const { return boundaries.size() - 1; }
@@ -44,7 +50,7 @@ private:
   void fill_window();
   void launch(RaggedInput chunk);
   void send(Flight& flight);
-  void accept(Message message);
+  void accept(Inbox::Arrival arrival);
   void advance(Flight& flight);
   void await_news();
 

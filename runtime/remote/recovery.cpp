@@ -1,7 +1,7 @@
 #include "runtime/remote/recovery.hpp"
 
 #include <algorithm>
-#include <thread>
+#include <condition_variable>
 
 #include "runtime/base/log.hpp"
 #include "runtime/serving/checks.hpp"
@@ -113,7 +113,7 @@ Route Recovery::find_route(const RouteRequest& request, const Planner& plan) {
   for (bool said_so = false;;) {
     // Even a timeout of zero gets one real look.
     const Time until = std::max(deadline(), Clock::now() + 250ms);
-    if (auto route = route_through(swarm_.survey(is_good, until))) return *route;
+    if (auto route = route_through(swarm_.survey(is_good, until, stop_))) return *route;
     if (time_left() == 0s || stop_.stop_requested()) {
       throw Error(Fault::gone, explain_no_route(swarm_, model_, request));
     }
@@ -171,7 +171,10 @@ Time Recovery::deadline() {
 }
 
 void Recovery::pause() {
-  std::this_thread::sleep_for(std::min(next_pause_, time_left()));
+  std::mutex unshared;
+  std::unique_lock lock(unshared);
+  std::condition_variable_any().wait_for(lock, stop_, std::min(next_pause_, time_left()),
+                                         [] { return false; });
   next_pause_ = std::clamp<Duration>(2 * next_pause_, 10ms, 500ms);
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/base/contains.hpp"
 #include "runtime/base/guarded.hpp"
 #include "runtime/remote/recovery.hpp"
+#include "runtime/remote/stoppable.hpp"
 
 namespace floret {
 namespace {
@@ -15,8 +16,9 @@ namespace {
 // Far below what a connection may have queued.
 constexpr std::size_t most_unconfirmed_bytes = 32U << 20U;
 
-void await_receipts(const Leg& leg, std::vector<std::future<Message>> receipts) try {
-  for (auto& receipt : receipts) check_outputs(leg, receipt.get(), {});
+void await_receipts(const Leg& leg, std::vector<std::future<Message>> receipts,
+                    const std::stop_token& stop) try {
+  for (auto& receipt : receipts) check_outputs(leg, await_reply(std::move(receipt), stop), {});
 } catch (NodeError& error) {
   error.is_own_limit = error.fault() == Fault::mistake;
   throw;
@@ -29,7 +31,7 @@ struct RemoteAdapter::OwnParts {
   std::vector<Key> keys;
   std::uint64_t lineage = 0;
   // Of the calls that reach one node together, only the first finds anything to send.
-  Guarded<std::map<PeerId, std::mutex>> turns;
+  Guarded<std::map<PeerId, std::timed_mutex>> turns;
 };
 
 RemoteAdapter::RemoteAdapter(std::vector<AdapterPart> blocks, std::uint64_t lineage) {
@@ -52,15 +54,16 @@ AdapterChoice RemoteAdapter::choice(BlockRange blocks) const {
   return {.keys = {own_->keys.begin() + blocks.begin, own_->keys.begin() + blocks.end}};
 }
 
-void RemoteAdapter::deliver(Swarm& swarm, const ModelCard& model, const Leg& leg) const {
+void RemoteAdapter::deliver(Swarm& swarm, const ModelCard& model, const Leg& leg,
+                            const std::stop_token& stop) const {
   if (!own_) return;
   const Endpoint& node = leg.node.record.endpoint;
   const auto call = [&](Message request) {
     return swarm.rpc().call(node, std::move(request), swarm.options().request_timeout);
   };
-  std::mutex& turn = (*own_->turns.lock())[node.id];
-  const std::lock_guard lock(turn);
-  const Message reply = call({0, FindAdapter{leg.blocks, choice(leg.blocks)}}).get();
+  std::unique_lock turn((*own_->turns.lock())[node.id], std::defer_lock);
+  while (!turn.try_lock_for(stop_check_period)) check_not_stopped(stop);
+  const Message reply = await_reply(call({0, FindAdapter{leg.blocks, choice(leg.blocks)}}), stop);
   check_outputs(leg, reply, {});
   const auto* gaps = reply.as<AdapterGaps>();
   if (!gaps) throw NodeError(leg, {Fault::internal, "it did not say what it lacks of the adapter"});
@@ -74,10 +77,10 @@ void RemoteAdapter::deliver(Swarm& swarm, const ModelCard& model, const Leg& leg
         call({0, PutAdapter{model.digest, block, part.layout(), own_->lineage}, {part.values()}}));
     unconfirmed += part.values().bytes().size();
     if (unconfirmed < most_unconfirmed_bytes) continue;
-    await_receipts(leg, std::exchange(receipts, {}));
+    await_receipts(leg, std::exchange(receipts, {}), stop);
     unconfirmed = 0;
   }
-  await_receipts(leg, std::move(receipts));
+  await_receipts(leg, std::move(receipts), stop);
 }
 
 std::vector<NamedAdapter> find_preloaded(Swarm& swarm, const ModelCard& model,

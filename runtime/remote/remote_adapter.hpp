@@ -22,7 +22,8 @@ public:
   std::int64_t size(int block) const;
   AdapterChoice choice(BlockRange blocks) const;
   /// Sends the leg's node the parts that it lacks for the leg's blocks. Throws NodeError.
-  void deliver(Swarm& swarm, const ModelCard& model, const Leg& leg) const;
+  void deliver(Swarm& swarm, const ModelCard& model, const Leg& leg,
+               const std::stop_token& stop = {}) const;
 
 private:
   struct OwnParts;

@@ -67,12 +67,12 @@ RemoteBlocks::RemoteBlocks(std::shared_ptr<Swarm> swarm, ModelCard model, BlockR
   check_range(blocks, model_);
 }
 
-std::vector<Leg> RemoteBlocks::fastest_legs() const {
+std::vector<Leg> RemoteBlocks::fastest_legs(const std::stop_token& stop) const {
   const RouteRequest request{.model = model_.digest,
                              .blocks = blocks_,
                              .allow_mixed = swarm_->options().allow_mixed,
                              .adapter = adapter_.preloaded()};
-  return Recovery(*swarm_, model_).find_route(request, fastest_route).legs;
+  return Recovery(*swarm_, model_, stop).find_route(request, fastest_route).legs;
 }
 
 Tensor RemoteBlocks::forward(const Tensor& input) const {

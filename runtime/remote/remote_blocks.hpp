@@ -19,7 +19,7 @@ public:
   const ModelCard& model() const { return model_; }
   BlockRange blocks() const { return blocks_; }
   /// The route that a session would take now. It waits for one as a session does.
-  std::vector<Leg> fastest_legs() const;
+  std::vector<Leg> fastest_legs(const std::stop_token& stop = {}) const;
 
   /// [rows, tokens, hidden] in and out. The nodes keep nothing.
   Tensor forward(const Tensor& input) const;

@@ -6,6 +6,7 @@
 #include "runtime/base/log.hpp"
 #include "runtime/discovery/contact.hpp"
 #include "runtime/discovery/directory.hpp"
+#include "runtime/remote/stoppable.hpp"
 
 namespace floret {
 namespace {
@@ -85,7 +86,7 @@ std::vector<Peer> Swarm::peers() const {
   return peers;
 }
 
-std::vector<Peer> Swarm::survey(const Enough& enough, Time deadline) {
+std::vector<Peer> Swarm::survey(const Enough& enough, Time deadline, const std::stop_token& stop) {
   const Time start = Clock::now();
   // A search forgets members that were silent, and they may be all that it knew.
   if (!dht_.heard_since(start - 1s)) {
@@ -96,7 +97,7 @@ std::vector<Peer> Swarm::survey(const Enough& enough, Time deadline) {
   std::uint64_t seen = 0;
   for (;;) {
     std::unique_lock lock(mutex_);
-    const Time wake = std::min(deadline, Clock::now() + 100ms);
+    const Time wake = std::min(deadline, Clock::now() + stop_check_period);
     changed_.wait_until(lock, wake, [&] { return changes_ != seen; });
     seen = changes_;
     const Time now = Clock::now();
@@ -104,7 +105,7 @@ std::vector<Peer> Swarm::survey(const Enough& enough, Time deadline) {
     const bool complete = searched && !table_.is_asking();
     lock.unlock();
     std::vector<Peer> found = peers();
-    if (complete || now >= deadline) return found;
+    if (complete || now >= deadline || stop.stop_requested()) return found;
     // Better nodes may be about to answer, so they get as long again as the first ones took.
     if (enough && enough(found))
       deadline = std::min(deadline, now + std::max(now - start, least_grace));

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <stop_token>
 
 #include "runtime/discovery/dht.hpp"
 #include "runtime/discovery/membership.hpp"
@@ -37,8 +38,9 @@ public:
   /// The nodes that have answered lately. It asks nobody.
   std::vector<Peer> peers() const;
   /// Searches the DHT and asks every node about itself. Returns without waiting for stragglers
-  /// soon after `enough` is satisfied, and by the deadline in any case.
-  std::vector<Peer> survey(const Enough& enough = {}, Time deadline = Time::max());
+  /// soon after `enough` is satisfied, and by the deadline or a stop in any case.
+  std::vector<Peer> survey(const Enough& enough = {}, Time deadline = Time::max(),
+                           const std::stop_token& stop = {});
   /// Starts a survey in the background, unless one has started within `age`.
   void refresh(Duration age);
   std::vector<NodeTable::Unreachable> unreachable() const;

@@ -9,8 +9,13 @@
 
 namespace floret {
 
+/// An output that the prefix cache had, so that it cost no pass.
+struct Reused {
+  Tensor output;
+};
+
 /// A block has one output, and an expert any number.
-using Outcome = std::variant<Tensor, Tensors, Error>;
+using Outcome = std::variant<Tensor, Tensors, Reused, Error>;
 
 /// A promise to report exactly one outcome. If its holder dies, it reports that, so nobody hangs.
 class Completion {

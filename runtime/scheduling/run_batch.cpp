@@ -35,7 +35,7 @@ void run_batch(Batch batch, const std::function<std::optional<Tensor>(Task&)>& p
     if (task.cancelled.stop_requested()) continue;
     try {
       if (auto output = prepare(task)) {
-        task.done(std::move(*output));
+        task.done(Reused{std::move(*output)});
       } else {
         ready.push_back(std::move(task));
       }

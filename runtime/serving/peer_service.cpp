@@ -183,9 +183,8 @@ void PeerService::finish(Ticket ticket, Outcome outcome, Time now) {
   const auto waiting =
       std::ranges::find(sessions_, ticket, [](const auto& entry) { return entry.second.ticket(); });
   if (waiting == sessions_.end()) return;  // Closed or cancelled meanwhile.
-  with_session(waiting->first, [&](Session& session) {
-    session.resume(std::get<Tensor>(unless_failed(std::move(outcome))), now);
-  });
+  with_session(waiting->first,
+               [&](Session& session) { session.resume(unless_failed(std::move(outcome)), now); });
 }
 
 void PeerService::expire(Time now) {

@@ -66,7 +66,7 @@ void Session::add_step(const Step& step, const std::vector<Tensor>& tensors, boo
   if (!order_.is_new(step)) return;
   try {
     check_arrival(step, tensors);
-    order_.add({step, tensors.front()});
+    order_.add({step, tensors.front(), now});
   } catch (const Error&) {
     // Another node's garbage is not the owner's fault, and the owner will relay its own copy.
     if (from_owner) throw;
@@ -101,7 +101,8 @@ void Session::start_next(Time now) {
   check_rows(step.rows, lengths_, model_);
   for (const StepRow& row : step.rows) lengths_[row.row] = row.position + row.count;
   RaggedInput input{step.rows, std::move(next->input)};
-  submit_rest(running_.emplace(std::move(next->step), std::move(input)), std::move(reorder), now);
+  submit_rest(running_.emplace(std::move(next->step), std::move(input), next->arrival),
+              std::move(reorder), now);
 }
 
 void Session::submit_rest(const Running& running, std::vector<int> reorder, Time now) {
@@ -119,30 +120,41 @@ void Session::submit_rest(const Running& running, std::vector<int> reorder, Time
                          .cancelled = cancel_.get_token()});
 }
 
-void Session::resume(const Tensor& output, Time now) {
+void Session::resume(const Outcome& outcome, Time now) {
   used_ = now;
   if (const auto request = std::exchange(opening_, std::nullopt)) {
     host_.reply(connection_, {*request, Result{}});
   } else if (running_) {
-    advance(*running_, output, now);
+    advance(*running_, outcome, now);
   }
   start_next(now);
 }
 
-void Session::advance(Running& running, const Tensor& output, Time now) {
-  running.outputs.push_back(output);
+void Session::advance(Running& running, const Outcome& outcome, Time now) {
+  const auto* hit = std::get_if<Reused>(&outcome);
+  const Tensor& output =
+      running.outputs.emplace_back(hit ? hit->output : std::get<Tensor>(outcome));
+  running.has_computed |= !hit;
+  if (!running.has_computed) running.reused += static_cast<std::uint32_t>(output.size(0));
   running.rest.take(static_cast<int>(output.size(0)));
   if (!running.rest.empty()) {
     submit_rest(running, {}, now);
     return;
   }
-  deliver(std::move(running.step), Tensor::concatenate(running.outputs));
+  deliver(std::move(running), now);
   running_.reset();
 }
 
 // The next node comes first: the owner's copy is only for its replay log.
-void Session::deliver(Step step, const Tensor& output) {
-  StepDone done{id_, step.epoch, step.sequence, false, host_.is_leaving(blocks_)};
+void Session::deliver(Running finished, Time now) {
+  Step& step = finished.step;
+  const Tensor output = Tensor::concatenate(finished.outputs);
+  StepDone done{.session = id_,
+                .epoch = step.epoch,
+                .sequence = step.sequence,
+                .leaving = host_.is_leaving(blocks_),
+                .took = now - finished.arrival,
+                .reused = finished.reused};
   if (!step.onward.empty()) {
     const Hop next = step.onward.front();
     step.onward.erase(step.onward.begin());

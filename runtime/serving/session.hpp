@@ -26,8 +26,8 @@ public:
   /// The owner is alive, and reachable on this connection.
   void hear(ConnectionId connection, Time now);
   void add_step(const Step& step, const std::vector<Tensor>& tensors, bool from_owner, Time now);
-  /// The outcome of what it last asked of the host.
-  void resume(const Tensor& output, Time now);
+  /// What it last asked of the host has succeeded.
+  void resume(const Outcome& outcome, Time now);
   void check_still_wanted(const SessionTimeouts& timeouts, Time now) const;
   void tell_owner(const Failure& cause);
 
@@ -36,14 +36,17 @@ private:
   struct Running {
     Step step;
     RaggedInput rest;
+    Time arrival;
     std::vector<Tensor> outputs;
+    std::uint32_t reused = 0;  // Before the first token that was computed.
+    bool has_computed = false;
   };
 
   void check_arrival(const Step& step, const std::vector<Tensor>& tensors) const;
   void start_next(Time now);
   void submit_rest(const Running& running, std::vector<int> reorder, Time now);
-  void advance(Running& running, const Tensor& output, Time now);
-  void deliver(Step step, const Tensor& output);
+  void advance(Running& running, const Outcome& outcome, Time now);
+  void deliver(Running finished, Time now);
 
   Host& host_;
   SessionId id_;

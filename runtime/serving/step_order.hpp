@@ -16,6 +16,7 @@ public:
   struct Entry {
     Step step;
     Tensor input;
+    Time arrival;
   };
 
   /// Whether it is neither a repeat nor of an epoch that has ended.

@@ -148,7 +148,13 @@ Step read(const fb::Step* in) {
 }
 
 StepDone read(const fb::StepDone* in) {
-  return {in->session(), in->epoch(), in->sequence(), in->handed_on(), in->leaving()};
+  return {.session = in->session(),
+          .epoch = in->epoch(),
+          .sequence = in->sequence(),
+          .handed_on = in->handed_on(),
+          .leaving = in->leaving(),
+          .took = std::chrono::microseconds(in->took_us()),
+          .reused = in->reused()};
 }
 
 SessionEnded read(const fb::SessionEnded* in) { return {in->session(), read(in->cause())}; }

@@ -7,9 +7,12 @@ namespace {
 
 using namespace fields;
 
+std::uint32_t in_units(Duration duration, Duration unit) {
+  return static_cast<std::uint32_t>(std::clamp<std::int64_t>(duration / unit, 0, UINT32_MAX));
+}
+
 std::uint32_t in_milliseconds(Duration duration) {
-  const auto count = std::chrono::duration_cast<std::chrono::milliseconds>(duration).count();
-  return static_cast<std::uint32_t>(std::clamp<std::int64_t>(count, 0, UINT32_MAX));
+  return in_units(duration, std::chrono::milliseconds(1));
 }
 
 auto write(Builder& out, const TensorHeader& tensor) {
@@ -138,7 +141,8 @@ auto write(Builder& out, const Step& step) {
 
 auto write(Builder& out, const StepDone& done) {
   return fb::CreateStepDone(out, done.session, done.epoch, done.sequence, done.handed_on,
-                            done.leaving);
+                            done.leaving, in_units(done.took, std::chrono::microseconds(1)),
+                            done.reused);
 }
 
 auto write(Builder& out, const SessionEnded& ended) {

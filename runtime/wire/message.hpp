@@ -141,6 +141,8 @@ struct StepDone {
   std::uint32_t sequence = 0;
   bool handed_on = false;
   bool leaving = false;
+  Duration took{};
+  std::uint32_t reused = 0;
 };
 
 struct KeepAlive {

@@ -82,7 +82,7 @@ std::vector<Body> sample_bodies() {
           Cancel{1},
           Open{1, "digest", {2, 3}, 4, 5, 6ms, Key{7}, choice},
           Step{Key{1}, 2, 3, 4, {{5, 6, 7}}, {1, 0}, 8, {hop}},
-          StepDone{1, 2, 3, true, true},
+          StepDone{1, 2, 3, true, true, 4us, 5},
           KeepAlive{{1, UINT64_MAX}},
           Close{1},
           SessionEnded{1, failure},
@@ -272,7 +272,7 @@ TEST_CASE("replies keep every field") {
   CHECK(info.last_error == "it fell");
   const auto done = received<StepDone>();
   CHECK((done.session == 1 && done.epoch == 2 && done.sequence == 3));
-  CHECK((done.handed_on && done.leaving));
+  CHECK((done.handed_on && done.leaving && done.took == 4us && done.reused == 5));
   CHECK(received<SessionEnded>().session == 1);
   for (const Failure& failure : {received<Failure>(), received<SessionEnded>().cause}) {
     CHECK((failure.fault == Fault::busy && failure.message == "no room"));

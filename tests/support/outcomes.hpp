@@ -25,7 +25,10 @@ inline Tensor column(const Values& values) {
 class Awaited {
 public:
   Completion completion() {
-    return Completion([this](Outcome outcome) { outcomes_.push_back(std::move(outcome)); });
+    return Completion([this](Outcome outcome) {
+      const auto* reused = std::get_if<Reused>(&outcome);
+      outcomes_.push_back(reused ? reused->output : outcome);
+    });
   }
 
   bool is_pending() const { return outcomes_.empty(); }
