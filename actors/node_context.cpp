@@ -1,5 +1,6 @@
 #include "actors/node_context.hpp"
 
+#include "runtime/base/environment.hpp"
 #include "runtime/base/version.hpp"
 
 namespace floret {
@@ -13,7 +14,8 @@ NodeInfo first_info(const NodeConfig& config, const NodeNetwork& network) {
                      .sequence = network.state.first_sequence(),
                      .version = std::string(release_version()),
                      .pinned = config.blocks || config.balance_period == Duration::zero()},
-          .max_batch_size = config.max_batch_size};
+          .max_batch_size = config.max_batch_size,
+          .name = config.name.value_or(host_name())};
 }
 
 Staging staging_for(NodeContext& context, DeviceActor Roster::* device) {

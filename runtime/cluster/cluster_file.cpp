@@ -20,7 +20,7 @@ using Names = std::initializer_list<std::string_view>;
 constexpr std::size_t max_file_bytes = 1U << 20U;
 constexpr std::size_t most_entries = 256;
 // A peer takes no other setting, so that a change to one does not restart it.
-constexpr std::array peer_keys{"listen", "announce", "join", "update_period", "expiration"};
+constexpr std::array peer_keys{"name", "listen", "announce", "join", "update_period", "expiration"};
 
 Address parse_agent(Text text) {
   const bool has_port = text.find(':') != std::string::npos && !text.ends_with(']');

@@ -6,7 +6,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/config/node_config.hpp"
 #include "runtime/discovery/membership.hpp"
-#include "runtime/wire/record.hpp"
+#include "runtime/wire/message.hpp"
 
 namespace floret {
 namespace {
@@ -61,6 +61,13 @@ void add_adapter(Config& config, Text entry) {
   if (config.adapters.size() > most) refuse("a node may preload {} adapters", most);
 }
 
+void set_name(Config& config, Text name) {
+  if (name.size() > NodeInfo::longest_name) {
+    refuse("a name may have {} bytes, not {}", NodeInfo::longest_name, name.size());
+  }
+  config.name = name;
+}
+
 void check_device(Config&, Text device) {
   if (device != "cpu") refuse("'{}' is not available: this release computes on 'cpu' only", device);
 }
@@ -95,6 +102,8 @@ constexpr auto keys = std::to_array<ConfigKey>({
     {"threads", "N", "Compute threads (default: every core)",
      [](Config& c, Text v) { c.compute.threads = parse_threads(v); }},
 
+    {"name", "TEXT", "What `status` and the web page call the node (default: the host's name)",
+     set_name},
     {"listen", "HOST:PORT", "For TCP and UDP; port 0 picks a free one (default: 127.0.0.1:7470)",
      [](Config& c, Text v) { c.listen = Address::parse(v); }},
     {"announce", "HOST:PORT", "Where others reach this node, if not where it listens",

@@ -27,6 +27,7 @@ int parse_threads(std::string_view text);
 
 /// A node's settings and their defaults. config_keys() says what each one means.
 struct NodeConfig {
+  std::optional<std::string> name;
   std::string model;
   std::optional<BlockRange> blocks;
   std::optional<int> num_blocks;

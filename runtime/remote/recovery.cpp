@@ -28,7 +28,7 @@ std::string hint_about(const Swarm& swarm, std::span<const Peer> peers, const Mo
                          to_string(record.endpoint.address));
     }
   }
-  for (const auto& [record, cause] : swarm.unreachable()) {
+  for (const auto& [record, cause, name] : swarm.unreachable()) {
     if (would_help(record)) {
       return fmt::format("the node at {} announced them, but {}",
                          to_string(record.endpoint.address), cause);

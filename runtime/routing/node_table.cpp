@@ -62,6 +62,7 @@ void NodeTable::note_answer(const Endpoint& asked, const Message& answer, Time n
   entry.info = *info;
   entry.info->record.endpoint = asked;
   entry.record = entry.info->record;
+  entry.name = info->name;
   entry.heard_of = entry.answered = now;
   entry.failure.clear();
 }
@@ -110,7 +111,9 @@ std::vector<Peer> NodeTable::peers(Time now) const {
 std::vector<NodeTable::Unreachable> NodeTable::unreachable() const {
   std::vector<Unreachable> nodes;
   for (const auto& [id, entry] : entries_) {
-    if (!entry.info && !entry.failure.empty()) nodes.push_back({entry.record, entry.failure});
+    if (!entry.info && !entry.failure.empty()) {
+      nodes.push_back({entry.record, entry.failure, entry.name});
+    }
   }
   return nodes;
 }

@@ -18,6 +18,7 @@ public:
   struct Unreachable {
     NodeRecord record;
     std::string cause;
+    std::string name;  ///< Empty if it has never answered.
   };
 
   /// True when the record is news, so that its node should be asked about itself now.
@@ -44,6 +45,7 @@ private:
     Time heard_of;
     bool asking = false;
     std::optional<NodeInfo> info;
+    std::string name;
     Time answered;
     std::string failure;
     Duration ban{};

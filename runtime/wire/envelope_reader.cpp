@@ -110,7 +110,8 @@ NodeInfo read(const fb::NodeInfo* in) {
       .adapters = read_all(in->adapters()),
       .expert_schema = read(in->expert_schema()),
       .queued = in->queued(),
-      .last_error = in->last_error() ? read_text(in->last_error(), NodeInfo::longest_error) : ""};
+      .last_error = in->last_error() ? read_text(in->last_error(), NodeInfo::longest_error) : "",
+      .name = in->name() ? read_text(in->name(), NodeInfo::longest_name) : ""};
 }
 
 template <class Pass>

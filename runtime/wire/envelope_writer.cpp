@@ -86,10 +86,11 @@ auto write(Builder& out, const NodeInfo& info) {
   const auto record = write_record(out, info.record);
   const auto adapters = write_all(out, info.adapters);
   const auto last_error = out.CreateString(info.last_error);
+  const auto name = out.CreateString(info.name);
   return fb::CreateNodeInfo(out, record, in_milliseconds(info.record_lasts),
                             write(out, info.hidden), info.max_batch_size, info.cache_size,
                             info.cache_free, info.page_bytes, info.sessions, info.cache_used,
-                            info.reused_tokens, adapters, schema, info.queued, last_error);
+                            info.reused_tokens, adapters, schema, info.queued, last_error, name);
 }
 
 auto write(Builder& out, const PutAdapter& put) {

@@ -42,6 +42,7 @@ struct NamedAdapter {
 
 struct NodeInfo {
   static constexpr std::size_t longest_error = 500;
+  static constexpr std::size_t longest_name = 64;
 
   NodeRecord record;
   Duration record_lasts{};
@@ -57,6 +58,7 @@ struct NodeInfo {
   std::optional<ExpertSchema> expert_schema;
   std::uint32_t queued = 0;
   std::string last_error;  ///< The node's own, not a caller's mistake. Empty if there was none.
+  std::string name;
 };
 
 struct ListExperts {};

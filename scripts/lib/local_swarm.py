@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 from process_group import ProcessGroup
 from virtual_network import Host, Network
@@ -242,12 +243,12 @@ class LocalSwarm:
     def start(self, model: str | Path | None = None, **options: Any) -> Node:
         """Starts a node with these `serve` flags, and does not wait for it.
 
-        It also takes a `name` for its log, a `host`, and an `environment` to add.
+        Its `name` is also its log's. It also takes a `host`, and an `environment` to add.
         """
         arguments = {"model": model, "name": f"node-{len(self.nodes)}", **options}
         flags = dict(arguments)
         del flags["model"]
-        name = flags.pop("name")
+        name = quote(flags["name"] or "node", safe="")
         host = flags.get("host")
         flags.setdefault("listen", f"{host.ipv4 if host else '127.0.0.1'}:0")
         node = self.launch(name, ["serve", model] if model else ["serve"], flags)

@@ -76,7 +76,8 @@ std::vector<Body> sample_bodies() {
                    {{"name", "digest"}},
                    sample_schema(),
                    8,
-                   "it fell"},
+                   "it fell",
+                   "attic"},
           pass,
           Backward{pass},
           Cancel{1},
@@ -262,6 +263,13 @@ TEST_CASE("a node's last error is cut short and made printable") {
         "a?b" + std::string(NodeInfo::longest_error - 3, 'c'));
 }
 
+TEST_CASE("so is its name") {
+  auto info = received<NodeInfo>();
+  info.name = "\x1b[2J\xFF" + std::string(100, 'c');
+  const Envelope envelope = decode_envelope(encode_envelope({1, info}));
+  CHECK(std::get<NodeInfo>(envelope.body).name == "?[2J?" + std::string(59, 'c'));
+}
+
 TEST_CASE("replies keep every field") {
   const auto info = received<NodeInfo>();
   check_is_sample(info.record);
@@ -269,7 +277,7 @@ TEST_CASE("replies keep every field") {
   CHECK((info.record_lasts == 12s && info.max_batch_size == 1 && info.cache_size == 2));
   CHECK((info.cache_free == 3 && info.page_bytes == 4 && info.sessions == 5));
   CHECK((info.cache_used == 6 && info.reused_tokens == 7 && info.queued == 8));
-  CHECK(info.last_error == "it fell");
+  CHECK((info.last_error == "it fell" && info.name == "attic"));
   const auto done = received<StepDone>();
   CHECK((done.session == 1 && done.epoch == 2 && done.sequence == 3));
   CHECK((done.handed_on && done.leaving && done.took == 4us && done.reused == 5));
