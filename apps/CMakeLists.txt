@@ -1,6 +1,15 @@
+file(GLOB page_files CONFIGURE_DEPENDS web/assets/*)
+add_custom_command(OUTPUT page_assets.cpp
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${page_files}" -DOUTPUT=page_assets.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedPage.cmake
+  DEPENDS ${page_files} ${PROJECT_SOURCE_DIR}/cmake/EmbedPage.cmake
+  VERBATIM)
+add_library(floret_page STATIC page_assets.cpp)
+target_include_directories(floret_page PRIVATE ${PROJECT_SOURCE_DIR})
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(floret ${sources})
-target_link_libraries(floret PRIVATE floret_actors floret_client)
+target_link_libraries(floret PRIVATE floret_actors floret_client floret_page)
 set_target_properties(floret PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # This file is nearly all CLI11, and runs once.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

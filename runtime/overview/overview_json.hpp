@@ -1,0 +1,16 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "runtime/overview/overview.hpp"
+
+namespace floret {
+
+/// The "models" of `floret status --json`.
+nlohmann::ordered_json models_as_json(const Overview& overview);
+
+/// Those and the other nodes, with what only the web page shows. It is valid JSON whatever bytes
+/// the texts hold.
+std::string overview_for_page(const Overview& overview);
+
+}  // namespace floret
