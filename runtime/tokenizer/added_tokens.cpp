@@ -23,12 +23,52 @@ bool touches_word(std::string_view before, std::string_view after) {
          is_word_character(utf8::first_character(after));
 }
 
-/// Cuts out the leftmost, and then the longest, tokens.
-void cut(const Fragment& fragment, const TokenTrie& tokens, std::vector<Piece>& pieces) {
+using Spans = std::span<const TextSpan>;
+
+/// Those that end after `at`.
+Spans from(Spans spans, std::size_t at) {
+  return {std::ranges::upper_bound(spans, at, {}, &TextSpan::end), spans.end()};
+}
+
+/// Where the quoted parts of `raw`, which starts at `offset`, are in its normalized form.
+std::vector<TextSpan> follow(Spans quoted, std::string_view raw, std::size_t offset,
+                             std::string_view normalized, const Normalizer& normalizer) {
+  // A stretch is measured behind the one before it, since a normalizer may add to a text's start.
+  TextSpan last{0, 0};
+  std::size_t reached = 0;
+  const auto advance = [&](std::size_t to) {
+    const auto size_until = [&](std::size_t end) {
+      return normalizer.normalize({std::string(raw.substr(last.begin, end - last.begin))})
+          .text.size();
+    };
+    if (to == last.end) return reached;
+    const std::size_t before = size_until(last.end);
+    reached += std::max(size_until(to), before) - before;
+    last = {last.end, to};
+    return reached;
+  };
+  std::vector<TextSpan> moved;
+  for (const auto& [begin, end] : from(quoted, offset)) {
+    if (begin >= offset + raw.size()) break;
+    moved.push_back(
+        {advance(std::max(begin, offset) - offset), advance(std::min(end - offset, raw.size()))});
+  }
+  // If the parts do not add up, none of it can be told from quoted text.
+  if (!moved.empty() && advance(raw.size()) != normalized.size()) return {{0, normalized.size()}};
+  return moved;
+}
+
+/// Cuts out the leftmost, and then the longest, tokens. `keep` gets the text between two, and
+/// its offset.
+template <class Keep>
+void cut(const Fragment& fragment, const TokenTrie& tokens, Spans quoted,
+         std::vector<Piece>& pieces, Keep keep) {
   const std::string_view text = fragment.text;
   std::size_t taken = 0;
   for (std::size_t at = 0; at < text.size();) {
-    const AddedToken* token = tokens.longest_prefix(text.substr(at));
+    while (!quoted.empty() && quoted.front().end <= at) quoted = quoted.subspan(1);
+    const std::size_t unquoted = quoted.empty() ? text.size() : std::max(quoted.front().begin, at);
+    const AddedToken* token = tokens.longest_prefix(text.substr(at), unquoted - at);
     if (token == nullptr) {
       ++at;
       continue;
@@ -45,11 +85,11 @@ void cut(const Fragment& fragment, const TokenTrie& tokens, std::vector<Piece>& 
     // Space that an earlier token stripped is not scanned again.
     const std::size_t reach = std::max(at, taken);
     const std::size_t end = token->rstrip ? reach + utf8::leading_space(text.substr(reach)) : at;
-    if (taken < begin) pieces.emplace_back(fragment.slice(taken, begin));
+    if (taken < begin) keep(fragment.slice(taken, begin), taken);
     if (begin < end) pieces.emplace_back(token->id);
     taken = end;
   }
-  if (taken < text.size()) pieces.emplace_back(fragment.slice(taken, text.size()));
+  if (taken < text.size()) keep(fragment.slice(taken, text.size()), taken);
 }
 
 }  // namespace
@@ -63,14 +103,17 @@ void TokenTrie::insert(const AddedToken& token) {
   nodes_[node].token = token;
 }
 
-const AddedToken* TokenTrie::longest_prefix(std::string_view text) const {
+const AddedToken* TokenTrie::longest_prefix(std::string_view text,
+                                            std::size_t special_reach) const {
   const AddedToken* longest = nullptr;
   const Node* node = nodes_.data();
   for (const char byte : text) {
     const auto child = node->children.find(byte);
     if (child == node->children.end()) break;
     node = &nodes_[child->second];
-    if (node->token) longest = &*node->token;
+    if (node->token && (!node->token->special || node->token->text.size() <= special_reach)) {
+      longest = &*node->token;
+    }
   }
   return longest;
 }
@@ -101,20 +144,20 @@ AddedTokens::AddedTokens(const Setting& list, const Vocabulary& vocabulary, Norm
   }
   for (const auto& [id, token] : tokens_) {
     (token.normalized ? in_normalized_text_ : in_raw_text_).insert(token);
+    if (token.normalized && token.special) has_normalized_special_ = true;
   }
 }
 
-std::vector<Piece> AddedTokens::extract(std::string_view text) const {
-  std::vector<Piece> raw;
-  cut({std::string(text), true}, in_raw_text_, raw);
+std::vector<Piece> AddedTokens::extract(std::string_view text, Spans quoted) const {
   std::vector<Piece> pieces;
-  for (Piece& piece : raw) {
-    if (auto* fragment = std::get_if<Fragment>(&piece)) {
-      cut(normalizer_.normalize(std::move(*fragment)), in_normalized_text_, pieces);
-    } else {
-      pieces.push_back(std::move(piece));
-    }
-  }
+  const auto keep = [&](Fragment part, std::size_t) { pieces.emplace_back(std::move(part)); };
+  cut({std::string(text), true}, in_raw_text_, quoted, pieces, [&](Fragment part, std::size_t at) {
+    const std::string_view raw = text.substr(at, part.text.size());
+    const Fragment normalized = normalizer_.normalize(std::move(part));
+    const Spans watched = has_normalized_special_ ? quoted : Spans();
+    cut(normalized, in_normalized_text_, follow(watched, raw, at, normalized.text, normalizer_),
+        pieces, keep);
+  });
   return pieces;
 }
 

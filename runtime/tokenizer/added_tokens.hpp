@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -28,7 +29,8 @@ struct AddedToken {
 class TokenTrie {
 public:
   void insert(const AddedToken& token);
-  const AddedToken* longest_prefix(std::string_view text) const;
+  /// A special token may have at most `special_reach` bytes.
+  const AddedToken* longest_prefix(std::string_view text, std::size_t special_reach) const;
 
 private:
   struct Node {
@@ -46,8 +48,9 @@ public:
 
   AddedTokens(const Setting& list, const Vocabulary& vocabulary, Normalizer normalizer);
 
-  /// The one place where text is recognised as a special token. What remains is normalized.
-  std::vector<Piece> extract(std::string_view text) const;
+  /// The one place where text is recognised as a special token, which it never is where it
+  /// overlaps one of the ordered spans in `quoted`. What remains is normalized.
+  std::vector<Piece> extract(std::string_view text, std::span<const TextSpan> quoted) const;
 
   std::optional<TokenId> find(std::string_view content) const;
   const AddedToken* with_id(TokenId id) const;
@@ -58,6 +61,7 @@ private:
   std::map<TokenId, AddedToken> tokens_;
   TokenTrie in_raw_text_;
   TokenTrie in_normalized_text_;
+  bool has_normalized_special_ = false;
 };
 
 }  // namespace floret

@@ -8,6 +8,12 @@ namespace floret {
 /// No text is longer than this, at any step. Oniguruma's offsets have 31 bits.
 inline constexpr std::size_t max_text_bytes = 1U << 30U;
 
+/// Byte offsets in a text.
+struct TextSpan {
+  std::size_t begin;
+  std::size_t end;
+};
+
 /// Part of the text on its way to the model. Always valid UTF-8.
 struct Fragment {
   std::string text;

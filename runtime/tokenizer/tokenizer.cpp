@@ -1,5 +1,7 @@
 #include "runtime/tokenizer/tokenizer.hpp"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.hpp"
@@ -11,6 +13,17 @@
 #include "runtime/tokenizer/utf8.hpp"
 
 namespace floret {
+namespace {
+
+void check_text(std::string_view text) {
+  if (text.size() > max_text_bytes) refuse("the text is longer than {} bytes", max_text_bytes);
+  if (const std::size_t valid = utf8::valid_size(text); valid < text.size()) {
+    refuse("the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it first", valid,
+           static_cast<unsigned char>(text[valid]));
+  }
+}
+
+}  // namespace
 
 struct Tokenizer::Pipeline {
   explicit Pipeline(const Setting& file)
@@ -21,16 +34,34 @@ struct Tokenizer::Pipeline {
         decoder(file["decoder"]) {}
 
   /// Appends the tokens of the text itself.
-  void encode(std::string_view text, std::vector<TokenId>& ids) const {
-    for (AddedTokens::Piece& piece : added.extract(text)) {
+  void encode(std::string_view text, std::span<const TextSpan> quoted,
+              std::vector<TokenId>& ids) const {
+    for (AddedTokens::Piece& piece : added.extract(text, quoted)) {
       if (const auto* id = std::get_if<TokenId>(&piece)) {
         ids.push_back(*id);
         continue;
       }
       for (const Fragment& word : pre_tokenizer.split(std::get<Fragment>(std::move(piece)))) {
+        const std::size_t first = ids.size();
         model.encode(word.text, ids);
+        if (!quoted.empty()) spell_out_special(word.text, first, ids);
       }
     }
+  }
+
+  /// Merges can reach a special token that is also in the vocabulary. Its characters cannot.
+  void spell_out_special(std::string_view word, std::size_t first,
+                         std::vector<TokenId>& ids) const {
+    const auto is_spelled = [&](TokenId id) {
+      const AddedToken* token = added.with_id(id);
+      if (token == nullptr || !token->special) return false;
+      // The unknown token stands for other text.
+      const auto text = model.vocabulary().text(id);
+      return text && word.find(*text) != std::string_view::npos;
+    };
+    if (std::ranges::none_of(std::span(ids).subspan(first), is_spelled)) return;
+    ids.resize(first);
+    utf8::for_each_character(word, [&](std::string_view one) { model.encode(one, ids); });
   }
 
   Bpe model;
@@ -44,15 +75,19 @@ Tokenizer::Tokenizer(std::string_view json, std::string_view source)
     : pipeline_(std::make_shared<const Pipeline>(Setting(parse_json(json, source), source))) {}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text) const {
-  if (text.size() > max_text_bytes) refuse("the text is longer than {} bytes", max_text_bytes);
-  if (const std::size_t valid = utf8::valid_size(text); valid < text.size()) {
-    refuse("the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it first", valid,
-           static_cast<unsigned char>(text[valid]));
-  }
+  check_text(text);
   const auto& [before, after] = pipeline_->post_processor;
   std::vector<TokenId> ids = before;
-  pipeline_->encode(text, ids);
+  pipeline_->encode(text, {}, ids);
   ids.insert(ids.end(), after.begin(), after.end());
+  return ids;
+}
+
+std::vector<TokenId> Tokenizer::encode_rendered(std::string_view text,
+                                                std::span<const TextSpan> quoted) const {
+  check_text(text);
+  std::vector<TokenId> ids;
+  pipeline_->encode(text, quoted, ids);
   return ids;
 }
 

@@ -9,6 +9,7 @@
 
 #include "runtime/model/model_shape.hpp"
 #include "runtime/tokenizer/decoder.hpp"
+#include "runtime/tokenizer/fragment.hpp"
 
 namespace floret {
 
@@ -20,6 +21,9 @@ public:
 
   /// With what the post-processor adds. Refuses text that is not UTF-8, naming the offset.
   std::vector<TokenId> encode(std::string_view text) const;
+  /// What a chat template wrote, with nothing added. No special token overlaps a `quoted` span.
+  std::vector<TokenId> encode_rendered(std::string_view text,
+                                       std::span<const TextSpan> quoted) const;
   /// Always valid UTF-8. Special tokens, and ids that the file lacks, give no text.
   std::string decode(std::span<const TokenId> ids) const;
   /// What a token adds in the middle of a text, which may be part of a character.

@@ -1,0 +1,149 @@
+#include "runtime/chat/chat_template.hpp"
+
+#include <array>
+#include <utility>
+
+#include "runtime/base/contains.hpp"
+#include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/chat/jinja/interpreter.hpp"
+#include "runtime/chat/jinja/limits.hpp"
+#include "runtime/chat/jinja/parser.hpp"
+#include "runtime/chat/template_files.hpp"
+#include "runtime/tokenizer/utf8.hpp"
+
+namespace floret {
+namespace {
+
+using jinja::Value;
+using nlohmann::ordered_json;
+
+/// Some templates build a special token around one of these.
+constexpr std::array<std::string_view, 7> usual_roles = {
+    "system", "developer", "user", "assistant", "tool", "function", "ipython"};
+
+/// Not for a conversation to set, even where the model has no such token.
+constexpr std::array<std::string_view, 10> reserved_variables = {
+    "messages",  "tools",     "add_generation_prompt",
+    "bos_token", "eos_token", "unk_token",
+    "sep_token", "pad_token", "cls_token",
+    "mask_token"};
+
+Value quotation(std::string_view text) {
+  if (utf8::valid_size(text) < text.size()) refuse("the conversation is not valid UTF-8");
+  return Value::string(jinja::Text(text, jinja::Origin::conversation));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+Value to_value(const ordered_json& json, int depth = 0) {
+  if (depth >= jinja::max_nesting) refuse("the conversation nests more than {} levels deep", depth);
+  if (json.is_string()) return quotation(json.get_ref<const std::string&>());
+  if (json.is_boolean()) return Value::boolean(json.get<bool>());
+  if (json.is_number()) {
+    const bool too_large =
+        json.is_number_unsigned() && !std::in_range<std::int64_t>(json.get<std::uint64_t>());
+    if (json.is_number_float() || too_large) return Value::real(json.get<double>());
+    return Value::integer(json.get<std::int64_t>());
+  }
+  if (json.is_array()) {
+    jinja::Items items;
+    for (const ordered_json& item : json) items.push_back(to_value(item, depth + 1));
+    return Value::sequence(std::move(items));
+  }
+  if (!json.is_object()) return Value::none();
+  jinja::Entries entries;
+  for (const auto& [key, item] : json.get_ref<const ordered_json::object_t&>()) {
+    Value value = to_value(item, depth + 1);
+    if (key == "role" && item.is_string() && contains(usual_roles, value.view())) {
+      value = Value::string(value.view());
+    }
+    entries.emplace_back(quotation(key), std::move(value));
+  }
+  return Value::mapping(std::move(entries));
+}
+
+class Program {
+public:
+  explicit Program(TemplateSource source) : source_(std::move(source)) {
+    const std::string& text = source_.text;
+    if (text.size() > jinja::max_source_bytes) {
+      refuse("{} is longer than {} bytes", source_.origin, jinja::max_source_bytes);
+    }
+    if (utf8::valid_size(text) < text.size()) refuse("{} is not valid UTF-8", source_.origin);
+    try {
+      block_ = jinja::parse_template(text);
+    } catch (const Error& error) {
+      refuse("{}, {}", source_.origin, error.what());
+    }
+  }
+
+  const std::string& text() const { return source_.text; }
+
+  /// An error may reach a client of the API, so it does not say where the file is.
+  jinja::Rendering run(jinja::Variables variables) const try {
+    return jinja::interpret(block_, std::move(variables), std::time(nullptr));
+  } catch (const Error& error) {
+    refuse("the chat template, {}", error.what());
+  }
+
+private:
+  TemplateSource source_;
+  jinja::Node block_;
+};
+
+}  // namespace
+
+struct ChatTemplate::Parsed {
+  explicit Parsed(TemplateFiles files) : standard(std::move(files.standard)) {
+    if (files.for_tools) tool_use.emplace(std::move(*files.for_tools));
+    for (const auto& [name, token] : files.special_tokens) tokens[name] = Value::string(token);
+  }
+
+  const Program& program(bool with_tools) const {
+    return with_tools && tool_use ? *tool_use : standard;
+  }
+
+  jinja::Variables variables(const Conversation& conversation) const {
+    if (!conversation.messages.is_array()) refuse("the messages are not a list");
+    jinja::Variables all = tokens;
+    all["documents"] = Value::none();
+    for (const auto& [name, value] : conversation.variables.items()) {
+      if (tokens.contains(name) || contains(reserved_variables, name)) {
+        refuse("the template's variable '{}' cannot be set", printable(name, 80));
+      }
+      all[name] = to_value(value);
+    }
+    all["messages"] = to_value(conversation.messages);
+    all["tools"] = to_value(conversation.tools);
+    all["add_generation_prompt"] = Value::boolean(conversation.add_generation_prompt);
+    return all;
+  }
+
+  jinja::Text render(const Conversation& conversation) const {
+    return program(!conversation.tools.is_null()).run(variables(conversation)).text;
+  }
+
+  Program standard;
+  std::optional<Program> tool_use;
+  jinja::Variables tokens;
+};
+
+std::optional<ChatTemplate> ChatTemplate::find(Repository& repository) {
+  auto files = TemplateFiles::read(repository);
+  if (!files) return std::nullopt;
+  return ChatTemplate(std::make_shared<const Parsed>(std::move(*files)));
+}
+
+std::string ChatTemplate::render(const Conversation& conversation) const {
+  return std::string(parsed_->render(conversation).view());
+}
+
+std::vector<TokenId> ChatTemplate::encode(const Conversation& conversation,
+                                          const Tokenizer& tokenizer) const {
+  const jinja::Text text = parsed_->render(conversation);
+  return tokenizer.encode_rendered(text.view(), text.quoted());
+}
+
+const std::string& ChatTemplate::source_for_tools() const { return parsed_->program(true).text(); }
+
+}  // namespace floret
