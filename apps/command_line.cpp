@@ -145,6 +145,34 @@ void add_bench(CLI::App& app, Command& chosen) {
   command.add_flag("--json", added.second.json, "Print JSON");
 }
 
+void add_api(CLI::App& app, Command& chosen) {
+  const auto added = add_command<ApiFlags>(app, chosen, "api",
+                                           "Serve the OpenAI API and a page of the swarm", run_api);
+  CLI::App& command = added.first;
+  ApiFlags& flags = added.second;
+  command.add_option("MODEL", flags.models, "Hugging Face ids or folders")->required();
+  add_flag(command, "--listen", "HOST:PORT", "Default: 127.0.0.1:7471",
+           [&](Text v) { flags.listen = Address::parse(v); });
+  CLI::Option* keys =
+      add_flag(command, "--api-key-file", "FILE", "Admit only these keys, one on each line",
+               [&](Text v) { flags.key_file = v; });
+  command.add_flag("--no-api-key", flags.no_key, "Admit anyone, even beyond loopback")
+      ->excludes(keys);
+  add_flag(command, "--model-name", "NAME", "The id of each MODEL in turn (default: as typed)",
+           [&](Text v) { flags.names.push_back(v); })
+      ->take_all();
+  add_flag(command, "--adapter", "[NAME=]DIR",
+           "Adapts the first MODEL, or serves that as NAME too; may repeat",
+           [&](Text v) { flags.adapters.push_back(v); })
+      ->take_all();
+  // A node gives one client no more sessions.
+  add_flag(command, "--max-concurrent", "N", "Answers that are made at once (default: 64)",
+           [&](Text v) { flags.max_concurrent = parse_within(v, 1, 256); });
+  std::vector<Option> shared = model_options(flags.client);
+  std::erase_if(shared, [](const Option& each) { return each.kind == Option::Kind::model; });
+  add_options(command, shared);
+}
+
 void add_agent(CLI::App& app, Command& chosen) {
   const auto added = add_command<AgentFlags>(app, chosen, "agent",
                                              "Run the nodes that `cluster up` asks for", run_agent);
@@ -227,6 +255,7 @@ Command parse_command_line(int argc, const char* const* argv) {
   add_configured(app, chosen, "train", "Fine-tune through the swarm", train_options, run_train);
   add_bench(app, chosen);
   add_small_commands(app, chosen);
+  add_api(app, chosen);
   add_agent(app, chosen);
   add_cluster(app, chosen);
   try {

@@ -68,6 +68,17 @@ struct StatusFlags {
   bool json = false;
 };
 
+struct ApiFlags {
+  std::vector<std::string> models;
+  std::vector<std::string> names;
+  std::vector<std::string> adapters;
+  ModelFlags client;  ///< But for its model and adapter.
+  Address listen = Address::loopback(default_api_port);
+  std::optional<std::filesystem::path> key_file;
+  bool no_key = false;
+  int max_concurrent = 64;
+};
+
 struct AgentFlags {
   std::filesystem::path credentials;
   std::optional<Address> listen;
@@ -91,6 +102,7 @@ void run_tokenize(const std::string& model);
 void run_status(const StatusFlags& flags);
 void run_invite(const SwarmFlags& flags);
 void run_join();
+void run_api(const ApiFlags& flags);
 void run_agent(const AgentFlags& flags);
 void run_cluster_init(const std::filesystem::path& folder, bool renew);
 void run_cluster_up(const ClusterFlags& flags);

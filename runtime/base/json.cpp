@@ -12,25 +12,31 @@ namespace floret {
 namespace {
 
 constexpr int max_depth = 64;
+constexpr std::size_t max_ordered_keys = 4096;
 
-// Copying or printing a value recurses, so depth is checked before there is one.
-bool nests_too_deeply(std::string_view text) {
-  int depth = 0;
+// Copying or printing a value recurses, so its size is checked before there is one.
+void check_shape(std::string_view text, std::string_view source, std::size_t most_keys) {
+  std::vector<std::size_t> keys{0};  // Of each container that is open.
   bool quoted = false;
-  for (std::size_t i = 0; i < text.size() && depth <= max_depth; ++i) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (c == '"') quoted = !quoted;
     if (quoted && c == '\\') ++i;
-    if (!quoted && (c == '[' || c == '{')) ++depth;
-    if (!quoted && (c == ']' || c == '}')) --depth;
+    if (quoted) continue;
+    if (c == '[' || c == '{') keys.push_back(0);
+    if ((c == ']' || c == '}') && keys.size() > 1) keys.pop_back();
+    if (keys.size() > max_depth + 1) refuse("{} nests more than {} levels deep", source, max_depth);
+    if (c == ':' && ++keys.back() > most_keys) {
+      refuse("{} has an object of more than {} keys", source, most_keys);
+    }
   }
-  return depth > max_depth;
 }
 
-nlohmann::json parse(std::string_view text, std::string_view source,
-                     const nlohmann::json::parser_callback_t& inspect, bool with_comments) {
+template <class Json>
+Json parse(std::string_view text, std::string_view source,
+           const typename Json::parser_callback_t& inspect, bool with_comments) {
   try {
-    return nlohmann::json::parse(text, inspect, /*allow_exceptions=*/true, with_comments);
+    return Json::parse(text, inspect, /*allow_exceptions=*/true, with_comments);
   } catch (const nlohmann::json::exception& error) {
     const std::string_view message = error.what();  // "[json.exception.kind] cause"
     refuse("{} is not valid JSON: {}", source,
@@ -41,8 +47,13 @@ nlohmann::json parse(std::string_view text, std::string_view source,
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view source) {
-  if (nests_too_deeply(text)) refuse("{} nests more than {} levels deep", source, max_depth);
-  return parse(text, source, nullptr, /*with_comments=*/false);
+  check_shape(text, source, text.size());
+  return parse<nlohmann::json>(text, source, nullptr, /*with_comments=*/false);
+}
+
+nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source) {
+  check_shape(text, source, max_ordered_keys);
+  return parse<nlohmann::ordered_json>(text, source, nullptr, /*with_comments=*/false);
 }
 
 nlohmann::json parse_typed_json(std::string_view bytes, std::string_view source) {
@@ -57,7 +68,7 @@ nlohmann::json parse_typed_json(std::string_view bytes, std::string_view source)
     }
     return true;
   };
-  return parse(decode_text(bytes), source, inspect, /*with_comments=*/true);
+  return parse<nlohmann::json>(decode_text(bytes), source, inspect, /*with_comments=*/true);
 }
 
 }  // namespace floret

@@ -9,6 +9,10 @@ namespace floret {
 /// Parses JSON of bounded depth. An error names `source`, the line and the cause.
 nlohmann::json parse_json(std::string_view text, std::string_view source);
 
+/// The same, with each object's keys in their order. Those are searched one by one, so an object
+/// may have only a few thousand.
+nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source);
+
 /// The same for a file that a person wrote: it may have comments, a byte-order mark or be UTF-16,
 /// and a key that stands twice is refused.
 nlohmann::json parse_typed_json(std::string_view bytes, std::string_view source);

@@ -11,6 +11,7 @@
 namespace floret {
 
 constexpr std::uint16_t default_port = 7470;
+constexpr std::uint16_t default_api_port = 7471;
 
 /// A host name or IP address, and a port that serves for both TCP and UDP.
 struct Address {

@@ -1,0 +1,82 @@
+#include "apps/api/gate.hpp"
+
+#include <algorithm>
+
+#include "apps/api/api_error.hpp"
+#include "runtime/base/environment.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/base/hasher.hpp"
+#include "runtime/base/text.hpp"
+
+namespace floret::api {
+namespace {
+
+constexpr std::size_t max_key_file_bytes = 1U << 20U;
+
+// Comparing digests tells a guesser nothing by how long it takes.
+std::string digest_of(std::string_view key) {
+  Hasher hasher;
+  hasher.add(key);
+  return hasher.finish();
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+}  // namespace
+
+Gate::Gate(const std::optional<std::filesystem::path>& key_file, const std::string& listen_host)
+    : own_names_{lower_case(listen_host), lower_case(host_name())} {
+  if (!key_file) return;
+  const std::string text = decode_text(read_file(*key_file, max_key_file_bytes));
+  for (const std::string_view line : split(text, "\r\n")) {
+    const std::string_view key = trim(line);
+    if (key.empty() || key.starts_with('#')) continue;
+    if (!std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
+      refuse("{}: a line must hold one key, in ASCII and without spaces", key_file->string());
+    }
+    key_digests_.insert(digest_of(key));
+  }
+  if (key_digests_.empty()) refuse("{} holds no key; write one on each line", key_file->string());
+}
+
+/// An address, or a name that no stranger can point at this machine.
+bool Gate::is_own_name(std::string_view host_header) const {
+  const std::string host = lower_case(host_header.substr(0, host_header.find(':')));
+  const bool is_address =
+      host.starts_with('[') || host.find_first_not_of("0123456789.") == std::string::npos;
+  return is_address || host.find('.') == std::string::npos || own_names_.contains(host) ||
+         host.ends_with(".localhost") || host.ends_with(".local") || host.ends_with(".internal");
+}
+
+void Gate::check_origin(const http::Request& request) const {
+  const std::string host = lower_case(request.header("host").value_or(""));
+  const auto origin = request.header("origin");
+  if (origin && lower_case(*origin) != "http://" + host &&
+      lower_case(*origin) != "https://" + host) {
+    throw ApiError(403, "pages from other origins may not use this server");
+  }
+  // A page that points its own name at this machine has the same origin, but it has no key.
+  if (key_digests_.empty() && !is_own_name(host)) {
+    throw ApiError(403, fmt::format("to be reached as {}, this server needs --api-key-file",
+                                    printable(host, 100)));
+  }
+}
+
+std::string Gate::identify(const http::Request& request) const {
+  if (key_digests_.empty()) return "api";
+  constexpr std::string_view scheme = "bearer ";
+  const std::string_view header = request.header("authorization").value_or("");
+  if (lower_case(header.substr(0, scheme.size())) != scheme) {
+    throw ApiError(401, "send an API key, as 'Authorization: Bearer KEY'", {}, "invalid_api_key");
+  }
+  std::string digest = digest_of(trim(header.substr(scheme.size())));
+  if (!key_digests_.contains(digest))
+    throw ApiError(401, "the API key is wrong", {}, "invalid_api_key");
+  return digest;
+}
+
+}  // namespace floret::api

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+
+#include "client/language_model.hpp"
+#include "runtime/answer/tool_calls.hpp"
+#include "runtime/chat/chat_template.hpp"
+
+namespace floret::api {
+
+/// How a model reads and writes text. Its adapters share that.
+struct Language {
+  explicit Language(const LanguageModel& model);
+
+  Tokenizer tokenizer;
+  std::vector<TokenId> end_tokens;
+  std::vector<std::string> token_bytes;  ///< For each row of the head.
+  std::optional<ChatTemplate> chat_template;
+  std::string why_no_chat = "it has no chat template";
+  std::optional<ToolFormat> tool_format;
+  /// The tags of a call, where they are special tokens and would otherwise give no text.
+  std::map<TokenId, std::string_view> silent_tags;
+};
+
+/// A model, with an adapter or without, under the id that requests name.
+struct ServedModel {
+  std::string id;
+  std::shared_ptr<LanguageModel> model;
+  std::shared_ptr<const Language> language;
+};
+
+}  // namespace floret::api

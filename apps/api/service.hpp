@@ -1,0 +1,39 @@
+#pragma once
+
+#include <future>
+#include <list>
+
+#include "apps/api/admission.hpp"
+#include "apps/api/gate.hpp"
+#include "apps/api/request.hpp"
+#include "runtime/http/server.hpp"
+
+namespace floret::api {
+
+/// The routes of `floret api`. Each completion has threads of its own, and the rest is answered on
+/// the server's. Destroying it cancels what is under way.
+class Service {
+public:
+  Service(const Address& listen, Gate gate, int max_concurrent, std::shared_ptr<Swarm> swarm,
+          std::vector<ServedModel> models);
+
+  const Address& address() const { return server_.address(); }
+
+private:
+  std::optional<http::Response> screen(const http::Request& request) const;
+  void route(http::Request request, const http::Reply& reply);
+  http::Response look_up(const std::string& path) const;
+  Json describe(const ServedModel& model) const;
+  void work_on(Endpoint endpoint, http::Request request, const http::Reply& reply,
+               Admission::Places place);
+
+  Gate gate_;
+  Admission admission_;
+  std::shared_ptr<Swarm> swarm_;
+  std::vector<ServedModel> models_;
+  std::int64_t started_;
+  std::list<std::future<void>> workers_;
+  http::Server server_;  // Last, so that its clients are gone before their workers are awaited.
+};
+
+}  // namespace floret::api
