@@ -25,7 +25,7 @@ constexpr std::string_view renewed = R"(Renewed the certificates, now good until
 The CA and the swarm key are the same, so old bundles work until they expire.
 
   {agent}
-      Copy it to every machine again.
+      Copy it to every machine again, and restart the agents.
   {operator}
       Replace any copies that you made.
 )";

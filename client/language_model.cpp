@@ -86,7 +86,8 @@ void LanguageModel::check_prompt(std::span<const TokenId> ids) const {
 }
 
 void LanguageModel::use_adapter(const std::string& source) {
-  if (ends_) refuse("an adapter must be chosen before the first session");
+  if (lazy_ends_->are_loaded || lazy_ends_.use_count() > 1)
+    refuse("an adapter must be chosen before the first session");
   std::error_code counts_as_absent;
   if (source.find('/') == std::string::npos && !std::filesystem::exists(source, counts_as_absent)) {
     blocks_adapter_ = RemoteAdapter(preloaded(source));
@@ -97,6 +98,12 @@ void LanguageModel::use_adapter(const std::string& source) {
   check_context(adapter.ends.layout().prompt_length + 1, card_);
   ends_adapter_ = std::move(adapter.ends);
   blocks_adapter_ = RemoteAdapter(std::move(adapter.blocks));
+}
+
+void LanguageModel::share_ends_with(const LanguageModel& other) {
+  if (card_.digest == other.card_.digest && ends_adapter_.empty() && other.ends_adapter_.empty()) {
+    lazy_ends_ = other.lazy_ends_;
+  }
 }
 
 NamedAdapter LanguageModel::preloaded(const std::string& name) {
@@ -129,18 +136,18 @@ Model LanguageModel::local_model(std::span<const Leg> route) const {
 
 InferenceSession LanguageModel::open_session(SessionOptions options) {
   // First, since a session would hold its nodes' cache throughout the download.
-  if (!has_ends_) {
+  if (LazyEnds& lazy = *lazy_ends_; !lazy.are_loaded) {
     // Not under the lock, where others would wait out this call's timeout before their own.
     const std::vector<Leg> route = blocks().fastest_legs(options.stop);
-    const std::lock_guard lock(loading_);
-    if (!ends_) ends_ = std::make_unique<SharedEnds>(local_model(route), ends_adapter_);
-    has_ends_ = true;
+    const std::lock_guard lock(lazy.loading);
+    if (!lazy.ends) lazy.ends = std::make_unique<SharedEnds>(local_model(route), ends_adapter_);
+    lazy.are_loaded = true;
   }
   const int rows = options.rows;
   options.reserve += lead();
   InferenceSession session = blocks().open_session(std::move(options));
   if (lead() > 0) {
-    const std::vector prompts(rows, ends_->embed(ends_adapter_.prompt(), 0));
+    const std::vector prompts(rows, ends().embed(ends_adapter_.prompt(), 0));
     session.step(std::vector(rows, lead()), Tensor::concatenate(prompts));
   }
   return session;
@@ -148,22 +155,22 @@ InferenceSession LanguageModel::open_session(SessionOptions options) {
 
 Tensor LanguageModel::feed(InferenceSession& session, std::span<const TokenId> ids) {
   const int count = static_cast<int>(ids.size());
-  return session.step({&count, 1}, ends_->embed(ids, session.position()));
+  return session.step({&count, 1}, ends().embed(ids, session.position()));
 }
 
 Tensor LanguageModel::logits(const Tensor& hidden) {
   // Here, so that a mistake does not fail those who would have shared its pass.
   check_hidden(hidden, hidden.shape().empty() ? 1 : hidden.size(0), card_);
-  return ends_->logits([&] { return hidden; });
+  return ends().logits([&] { return hidden; });
 }
 
 void LanguageModel::send(InferenceSession& session, std::span<const TokenId> ids) {
   const int count = static_cast<int>(ids.size());
-  session.send({&count, 1}, ends_->embed(ids, session.position()));
+  session.send({&count, 1}, ends().embed(ids, session.position()));
 }
 
 Tensor LanguageModel::receive_logits(InferenceSession& session, int tokens) {
-  return ends_->logits([&] {
+  return ends().logits([&] {
     const Tensor hidden = session.receive();
     return hidden.slice(hidden.size(0) - tokens, hidden.size(0));
   });

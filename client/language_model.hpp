@@ -47,6 +47,9 @@ public:
 
   /// Before the first session. `source` is a folder, a Hub id, or a name that nodes have preloaded.
   void use_adapter(const std::string& source);
+  /// Before the first session. Uses the embeddings and the head of the same model with the same
+  /// options, and its passes over them, unless either one's adapter has a part in them.
+  void share_ends_with(const LanguageModel& other);
   /// The positions that the adapter's prompt leaves for a text.
   int context_length() const { return shape_.context_length - lead(); }
 
@@ -73,6 +76,13 @@ public:
   bool ignores_chunking(const InferenceSession& session) const;
 
 private:
+  struct LazyEnds {
+    std::mutex loading;
+    std::atomic<bool> are_loaded = false;
+    std::unique_ptr<SharedEnds> ends;
+  };
+
+  SharedEnds& ends() const { return *lazy_ends_->ends; }
   std::string resolve(const std::string& name);
   NamedAdapter preloaded(const std::string& name);
   int lead() const { return ends_adapter_.layout().prompt_length; }
@@ -86,9 +96,7 @@ private:
   ModelCard card_;
   AdapterPart ends_adapter_;
   RemoteAdapter blocks_adapter_;
-  std::mutex loading_;
-  std::atomic<bool> has_ends_ = false;
-  std::unique_ptr<SharedEnds> ends_;
+  std::shared_ptr<LazyEnds> lazy_ends_ = std::make_shared<LazyEnds>();
 };
 
 }  // namespace floret

@@ -49,9 +49,10 @@ Json read_call(Parameters call) {
   } catch (const Error& error) {
     reject(function.name_of("arguments"), "cannot be read: {}", error.what());
   }
-  return {{"id", call.text("id").value_or("")},
-          {"type", "function"},
-          {"function", {{"name", function.required_text("name")}, {"arguments", arguments}}}};
+  const std::string id = call.text("id").value_or("");
+  const std::string name = function.required_text("name");
+  return {
+      {"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}};
 }
 
 Json read_message(Parameters message) {
@@ -59,8 +60,8 @@ Json read_message(Parameters message) {
   if (!contains(roles, role)) {
     reject(message.name_of("role"), "must be system, developer, user, assistant or tool");
   }
-  Json turn{{"role", role == "developer" ? "system" : role},
-            {"content", read_content(message, role == "assistant")}};
+  const std::string content = read_content(message, role == "assistant");
+  Json turn{{"role", role == "developer" ? "system" : role}, {"content", content}};
   for (const char* key : {"name", "tool_call_id", "reasoning_content"}) {
     if (const auto value = message.text(key)) turn[key] = *value;
   }
@@ -128,8 +129,9 @@ void read_chat(Parameters& body, CompletionRequest& request) {
   if (!language.chat_template) {
     reject("model", "cannot chat, so use /v1/completions: {}", language.why_no_chat);
   }
-  Conversation conversation{read_each(body.list("messages"), "messages", read_message),
-                            read_tools(body, request)};
+  Conversation conversation;
+  conversation.messages = read_each(body.list("messages"), "messages", read_message);
+  conversation.tools = read_tools(body, request);
   if (conversation.messages.empty()) reject("messages", "must have at least one");
   read_format(body, request);
   body.allow_only("modalities", Json::array({"text"}));

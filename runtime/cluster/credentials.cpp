@@ -15,7 +15,8 @@ void check_dates(const Certificate& certificate, const fs::path& file, Party par
   const auto [from, until] = certificate.validity();
   const Date now = current_date();
   const std::string_view remedy =
-      "run `floret cluster init --renew` on the cluster's folder, and copy the bundles again";
+      "run `floret cluster init --renew` on the cluster's folder, copy the bundles again, and "
+      "restart the agents";
   std::string problem;
   if (now < from) {
     problem = fmt::format("{} is not valid before {}; check this machine's clock", file.string(),

@@ -87,14 +87,16 @@ std::string explain_its_certificate(long verdict) {
   switch (verdict) {
     case X509_V_ERR_CERT_HAS_EXPIRED:
       return "its certificate has expired; run `floret cluster init --renew` on the cluster's "
-             "folder, and copy the agent's bundle to it again";
+             "folder, copy the agent's bundle to it again, and restart it";
     case X509_V_ERR_CERT_NOT_YET_VALID:
       return "its certificate is not yet valid; check this machine's clock";
     case X509_V_ERR_INVALID_PURPOSE:
-      return "its certificate is not an agent's; copy this cluster's agent bundle to it";
+      return "its certificate is not an agent's; copy this cluster's agent bundle to it, and "
+             "restart it";
     default:
       return fmt::format(
-          "its certificate is from another CA ({}); copy this cluster's agent bundle to it",
+          "its certificate is from another CA ({}); copy this cluster's agent bundle to it, and "
+          "restart it",
           X509_verify_cert_error_string(verdict));
   }
 }
