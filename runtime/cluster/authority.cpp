@@ -43,7 +43,7 @@ Date write_bundles(const fs::path& folder, const Authority& authority, const Swa
   for (const Party party : parties) {
     make_private_folder(bundle_folder(folder, party));
     const Credentials files = files_of_bundle(bundle_folder(folder, party));
-    // An agent reads its files at each connection. With the key kept, they match at every moment.
+    // With the key kept, the files match at every moment, even if this is interrupted.
     if (!is_there(files.key)) PrivateKey::generate().save(files.key);
     if (!is_there(files.swarm_key)) swarm_key.save(files.swarm_key);
     authority.certificate.save(files.authority);
