@@ -41,7 +41,8 @@ bool JsonPrefix::accept(char byte) {
 }
 
 bool JsonPrefix::between_tokens(char byte) {
-  if (is_one_of(byte, " \t\n\r")) return ++spaces_ <= max_spaces;
+  // Enough to indent: a model that wants to say something else would say white space for ever.
+  if (is_one_of(byte, " \t\n\r")) return state_ != State::start && ++spaces_ <= 2 + 4 * depth_;
   spaces_ = 0;
   is_key_ = state_ == State::key_or_end || state_ == State::key;
   switch (state_) {

@@ -10,8 +10,6 @@ namespace floret {
 class JsonPrefix {
 public:
   static constexpr int max_depth = 32;
-  /// A model that wants to say something else would otherwise say white space for ever.
-  static constexpr int max_spaces = 64;
 
   /// After false it is of no more use.
   bool accept(char byte);

@@ -83,8 +83,10 @@ TEST_CASE("a grammar begins with one of its openings, and bounds white space and
   CHECK(grammar.accept("get"));
   CHECK(grammar.allows("ter({"));
   CHECK_FALSE(grammar.allows("(ter"));
+  CHECK_FALSE(grammar.allows("( {"));
   CHECK(grammar.accept("({"));
-  CHECK_FALSE(grammar.allows(std::string(JsonPrefix::max_spaces + 1, ' ')));
+  CHECK(grammar.allows("\r\n    "));
+  CHECK_FALSE(grammar.allows("\r\n     "));
   CHECK_FALSE(grammar.allows("\"\":" + std::string(JsonPrefix::max_depth, '[')));
   CHECK(grammar.accept("}"));
   CHECK(grammar.is_complete());
