@@ -20,6 +20,7 @@ std::string checksum_of(const CheckedFile& file) {
   }
   for (const auto& [name, tensor] : file.tensors) {
     hasher.add(name);
+    hasher.add(safetensors_name(tensor.dtype()) + to_string(tensor.shape()));
     hasher.add({reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()});
   }
   return hasher.finish();

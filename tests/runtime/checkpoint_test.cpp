@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/files.hpp"
+#include "runtime/checkpoint/checked_file.hpp"
 #include "runtime/hub/settings.hpp"
 #include "tests/support/checks.hpp"
 
@@ -172,6 +173,17 @@ TEST_CASE("a Hub id cannot be a path") {
        {"", "/a", "a/", "./a", "../a", "a/b/c", "a b", "a--b", "a@", "a@../b", "a@/b", "~/a"}) {
     CHECK_MESSAGE(!HubId::parse(text), text);
   }
+}
+
+TEST_CASE("a stored checksum stays valid, and covers a tensor's shape") {
+  const Tensor values(DType::f32, {1, 2});
+  std::ranges::copy(std::array{1.0F, 2.0F}, values.floats().begin());
+  // Python's hashlib.blake2b of "version=1", "w", "F32[1, 2]" and the bytes, each after its length.
+  CheckedFile file{{{"w", values}},
+                   {{"version", "1"}, {"checksum", "808d4bc8c5c27658130e512a0c192b94"}}};
+  CHECK(file.is_whole());
+  file.tensors["w"] = values.reshape({2, 1});
+  CHECK_FALSE(file.is_whole());
 }
 
 }  // namespace
