@@ -14,7 +14,7 @@ endfunction()
 floret_tests(runtime floret_runtime)
 floret_tests(kernels floret_kernels)
 floret_tests(client floret_client)
-floret_tests(actors floret_actors ${CAF_CORE} PkgConfig::libraries)
+floret_tests(actors floret_actors floret_client ${CAF_CORE} PkgConfig::libraries)
 
 # Small programs through which the Python tests reach the libraries.
 function(floret_probe name)

@@ -1,62 +1,10 @@
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 
-#include "runtime/discovery/directory.hpp"
-#include "tests/actors/test_swarm.hpp"
+#include "tests/actors/faulty_node.hpp"
 
 namespace floret::test {
 namespace {
-
-/// Claims to be the fastest holder of some blocks, and answers with whatever `spoil` makes.
-class FaultyNode {
-public:
-  using Spoil = std::function<std::optional<Tensor>(const Tensor&)>;
-
-  FaultyNode(TestSwarm& swarm, const TestNode& like, Spoil spoil)
-      : spoil_(std::move(spoil)),
-        info_(swarm.info(like)),
-        dht_(swarm.membership().key, identity_.id(), Address::loopback(0)),
-        transport_(swarm.membership().key, identity_) {
-    info_.record.endpoint = {Address::loopback(transport_.listen(Address::loopback(0), 8)),
-                             identity_.id()};
-    info_.record.blocks_per_second = 1e12F;
-    transport_.start({.on_request = [this](const Caller& from, const Message& request,
-                                           const Permit&) { answer(from, request); }});
-    dht_.meet(like.endpoint.address);
-    publish_record(dht_, info_.record, identity_, 10min, [] {});
-    wait_until([&] { return std::ranges::count(swarm.client()->survey(), identity_.id(), id_of); });
-    // Loopback's noise could otherwise make the sound node look nearer.
-    swarm.client()->doubt(like.endpoint);
-    swarm.client()->ban(like.endpoint);
-  }
-
-  std::atomic<int> spoiled = 0;
-
-private:
-  static PeerId id_of(const Peer& peer) { return peer.info.record.endpoint.id; }
-
-  void answer(const Caller& from, const Message& request) {
-    Message reply{request.id, Result{}};
-    if (request.as<InfoRequest>()) reply.body = info_;
-    if (const auto* step = request.as<Step>()) {
-      reply.body = StepDone{step->session, step->epoch, step->sequence};
-    }
-    if (!request.tensors.empty()) {
-      ++spoiled;
-      const auto output = spoil_(request.tensors.front());
-      if (!output) return;
-      reply.tensors = {*output};
-    }
-    transport_.reply(from.connection, Parcel(reply));
-  }
-
-  Spoil spoil_;
-  NodeInfo info_;
-  Identity identity_;
-  Dht dht_;
-  Transport transport_;
-};
 
 std::optional<Tensor> not_finite(const Tensor& input) {
   Tensor output = input.clone();
@@ -65,8 +13,6 @@ std::optional<Tensor> not_finite(const Tensor& input) {
 }
 
 std::optional<Tensor> misshapen(const Tensor&) { return random_tensor({1, 5}, 1); }
-
-std::optional<Tensor> silence(const Tensor&) { return std::nullopt; }
 
 /// Steps, rewinds and reorders three rows at random. Beside the session it keeps each row's
 /// inputs, so that a stateless forward pass can say what each step must give.

@@ -51,6 +51,23 @@ struct OpenSession : ServedPeer {
   }
 };
 
+TEST_CASE_FIXTURE(OpenSession,
+                  "a reply tells the step's time, and its first tokens that were reused") {
+  step({.session = id, .epoch = 1, .rows = {{0, 0, 100}}}, owner, 100);
+  step(decode(1, 1, 100));
+  now += 5ms;
+  finish_with(Reused{hidden(32)});
+  finish_with(hidden(32));
+  finish_with(Reused{hidden(32)});
+  run_task();
+  const auto prompt = reply<StepDone>();
+  CHECK((prompt.took == 5ms && prompt.reused == 32));
+  now += 2ms;
+  run_task();
+  const auto token = reply<StepDone>();
+  CHECK((token.took == 7ms && token.reused == 0));
+}
+
 TEST_CASE_FIXTURE(ServedPeer, "a session opens, and its first step runs, once it has cache") {
   Open open = opening();
   open.wait = 3s;
