@@ -9,7 +9,7 @@ target_include_directories(floret_page PRIVATE ${PROJECT_SOURCE_DIR})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(floret ${sources})
-target_link_libraries(floret PRIVATE floret_actors floret_client floret_page)
+target_link_libraries(floret PRIVATE floret_actors floret_client ${LIBEDIT} floret_page)
 set_target_properties(floret PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # This file is nearly all CLI11, and runs once.
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

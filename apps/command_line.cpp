@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include <CLI/CLI.hpp>
 
@@ -81,20 +82,10 @@ void add_configured(CLI::App& app, Command& chosen, Text name, Text purpose,
   add_options(added.first, options);
 }
 
-void add_generate(CLI::App& app, Command& chosen) {
-  const auto added =
-      add_command<GenerateFlags>(app, chosen, "generate", "Stream a completion", run_generate);
-  CLI::App& command = added.first;
-  GenerateFlags& flags = added.second;
+void add_decoding_flags(CLI::App& command, DecodingFlags& flags, Text default_length) {
   Sampling& sampling = flags.generation.sampling;
   sampling.seed = random_id();
-  add_model_flags(command, flags.model);
-  add_flag(command, "--prompt", "TEXT", "The text to continue", [&](Text v) { flags.prompt = v; });
-  add_flag(command, "--prompt-ids", "1,2,3", "Or its token ids; needs no tokenizer", [&](Text v) {
-    auto& ids = flags.prompt_ids.emplace();
-    for (const auto id : split(v, ", []\n")) ids.push_back(parse_int(std::string(id)));
-  });
-  add_flag(command, "--max-new-tokens", "N", "Default: 128",
+  add_flag(command, "--max-new-tokens", "N", "Default: " + default_length,
            [&](Text v) { flags.generation.max_new_tokens = parse_int(v); });
   // Flags are taken in this order, so a temperature that is given has the last word.
   add_flag(command, "--top-k", "K", "Sample from the K likeliest tokens", [&](Text v) {
@@ -112,8 +103,33 @@ void add_generate(CLI::App& app, Command& chosen) {
   add_flag(command, "--draft", "MODEL", "A small model that guesses ahead, instead of text lookup",
            [&](Text v) { flags.draft = v; });
   command.add_flag("--no-speculation", flags.no_speculation, "Never guess ahead");
+}
+
+void add_generate(CLI::App& app, Command& chosen) {
+  const auto added =
+      add_command<GenerateFlags>(app, chosen, "generate", "Stream a completion", run_generate);
+  CLI::App& command = added.first;
+  GenerateFlags& flags = added.second;
+  add_model_flags(command, flags.model);
+  add_flag(command, "--prompt", "TEXT", "The text to continue", [&](Text v) { flags.prompt = v; });
+  add_flag(command, "--prompt-ids", "1,2,3", "Or its token ids; needs no tokenizer", [&](Text v) {
+    auto& ids = flags.prompt_ids.emplace();
+    for (const auto id : split(v, ", []\n")) ids.push_back(parse_int(std::string(id)));
+  });
+  add_decoding_flags(command, flags.decoding, "128");
   command.add_flag("--ignore-eos", flags.ignore_eos, "Go on past the end of the text");
   command.add_flag("--json", flags.json, "Print a JSON line for each token, and a closing one");
+}
+
+void add_chat(CLI::App& app, Command& chosen) {
+  const auto added = add_command<ChatFlags>(app, chosen, "chat", "Talk to a model", run_chat);
+  CLI::App& command = added.first;
+  ChatFlags& flags = added.second;
+  flags.decoding.generation.max_new_tokens = std::numeric_limits<int>::max();
+  add_model_flags(command, flags.model);
+  add_flag(command, "--system", "TEXT", "The system message (default: the template's)",
+           [&](Text v) { flags.system = v; });
+  add_decoding_flags(command, flags.decoding, "as many as the context holds");
 }
 
 void add_perplexity(CLI::App& app, Command& chosen) {
@@ -251,6 +267,7 @@ Command parse_command_line(int argc, const char* const* argv) {
   Command chosen = [] { refuse("name a command; `floret --help` lists them"); };
   add_configured(app, chosen, "serve", "Run a node", node_options, run_serve);
   add_generate(app, chosen);
+  add_chat(app, chosen);
   add_perplexity(app, chosen);
   add_configured(app, chosen, "train", "Fine-tune through the swarm", train_options, run_train);
   add_bench(app, chosen);

@@ -39,13 +39,28 @@ struct ModelFlags {
   LanguageModel open() const;
 };
 
+/// How `generate` and `chat` draw their tokens.
+struct DecodingFlags {
+  GenerationOptions generation;
+  std::optional<std::string> draft;
+  bool no_speculation = false;
+
+  void check() const;
+  /// Loads the draft model, if there is one.
+  GenerationOptions options_for(const LanguageModel& model, const ComputeOptions& compute) const;
+};
+
+struct ChatFlags {
+  ModelFlags model;
+  std::optional<std::string> system;
+  DecodingFlags decoding;
+};
+
 struct GenerateFlags {
   ModelFlags model;
   std::optional<std::string> prompt;
   std::optional<std::vector<TokenId>> prompt_ids;
-  GenerationOptions generation;
-  std::optional<std::string> draft;
-  bool no_speculation = false;
+  DecodingFlags decoding;
   bool ignore_eos = false;
   bool json = false;
 };
@@ -96,6 +111,7 @@ struct ClusterFlags {
 void run_serve(const ConfigFlags& flags);
 void run_train(const ConfigFlags& flags);
 void run_generate(const GenerateFlags& flags);
+void run_chat(const ChatFlags& flags);
 void run_perplexity(const PerplexityFlags& flags);
 void run_bench(const BenchFlags& flags);
 void run_tokenize(const std::string& model);

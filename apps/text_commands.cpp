@@ -2,7 +2,6 @@
 
 #include "apps/commands.hpp"
 #include "apps/routes.hpp"
-#include "client/draft_model.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
@@ -21,12 +20,6 @@ std::optional<Tokenizer> tokenizer_for(const GenerateFlags& flags, Repository& r
     log::warn("going on without text: {}", error.what());
     return std::nullopt;
   }
-}
-
-std::shared_ptr<Drafter> drafter_for(const GenerateFlags& flags, const LanguageModel& model) {
-  if (flags.no_speculation) return nullptr;
-  if (!flags.draft) return flags.generation.drafter;
-  return std::make_shared<DraftModel>(*flags.draft, model, flags.model.options.compute);
 }
 
 void print_closing_line(const Generation& result, const std::string& text) {
@@ -67,15 +60,13 @@ void run_generate(const GenerateFlags& flags) {
   if (flags.prompt.has_value() == flags.prompt_ids.has_value()) {
     refuse("give either --prompt or --prompt-ids");
   }
-  if (flags.draft && flags.no_speculation) refuse("give --draft or --no-speculation, not both");
-  flags.generation.check();
+  flags.decoding.check();
   LanguageModel model = flags.model.open();
   const std::optional<Tokenizer> tokenizer = tokenizer_for(flags, model.repository());
   std::vector<TokenId> prompt = flags.prompt_ids.value_or(std::vector<TokenId>());
   if (flags.prompt && tokenizer) prompt = tokenizer->encode(*flags.prompt);
-  GenerationOptions options = flags.generation;
+  GenerationOptions options = flags.decoding.options_for(model, flags.model.options.compute);
   if (!flags.ignore_eos) options.end_tokens = model.end_tokens(tokenizer);
-  options.drafter = drafter_for(flags, model);
 
   std::optional<TextStream> stream;
   if (tokenizer) stream.emplace(*tokenizer, prompt);
