@@ -7,7 +7,7 @@ from pathlib import Path
 
 from local_swarm import BUILD
 
-from bench import against_peers, memory, models, recovery, speculation, splits, waits
+from bench import against_peers, api, memory, models, recovery, speculation, splits, waits
 from bench.disturbance import Disturbance
 from bench.figures import heading
 from bench.gguf_files import GgufFiles
@@ -37,6 +37,7 @@ OTHER_PARTS = [
     "recovery",
     "routing",
     "experts",
+    "api",
 ]
 
 
@@ -145,6 +146,10 @@ def main() -> None:
 
         disturbance = Disturbance()
         experts.report(options.deps / "hivemind/bin/python", rig.threads, options.rounds or 3)
+        warn_of(disturbance)
+    if "api" in parts:
+        disturbance = Disturbance()
+        api.report(rig, Model("135M", models.smollm()), rounds)
         warn_of(disturbance)
     if "routing" in parts:
         heading("1,000 simulated nodes")
