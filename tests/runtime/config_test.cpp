@@ -49,6 +49,7 @@ TEST_CASE_FIXTURE(ConfigFile, "a wrong value is refused, with its key or flag") 
   check_refused(R"({"prefix_cache": "no"})", "neither on nor off");
   check_refused("{}", "--max-memory: 'lots'", {{"max_memory", "lots"}});
   check_refused("{}", "UTF-8", {{"state_dir", "\xFF"}});
+  check_refused("{}", "64 bytes", {{"name", std::string(65, 'n')}});
 }
 
 TEST_CASE_FIXTURE(ConfigFile,
