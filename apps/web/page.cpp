@@ -28,7 +28,7 @@ http::Response guarded(std::string body, std::string type) {
           .content_type = std::move(type),
           .headers = {{"Content-Security-Policy", std::string(content_policy)},
                       {"X-Content-Type-Options", "nosniff"},
-                      {"Referrer-Policy", "no-referrer"},
+                      {"Referrer-Policy", "same-origin"},
                       {"Cache-Control", "no-store"}}};
 }
 

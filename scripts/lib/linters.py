@@ -73,14 +73,15 @@ def main() -> None:
     python = [file for file in files if written_in(file, ".py", b"python")]
     typed = [file for file in python if not file.is_relative_to("tests")]
     shell = [file for file in files if written_in(file, ".sh", rb"(ba)?sh\b")]
+    formatted = cpp + [file for file in files if file.suffix == ".js"]
     sources = [file for file in cpp if file.suffix == ".cpp"]
 
     if options.fix:
-        passes([CLANG_FORMAT, "-i"], cpp)
+        passes([CLANG_FORMAT, "-i"], formatted)
         passes([RUFF, "check", "--fix-only", "--quiet"], python)
         passes([RUFF, "format", "--quiet"], python)
     verdicts = {
-        "clang-format": passes([CLANG_FORMAT, "--dry-run", "--Werror"], cpp),
+        "clang-format": passes([CLANG_FORMAT, "--dry-run", "--Werror"], formatted),
         "ruff check": passes([RUFF, "check", "--quiet"], python),
         "ruff format": passes([RUFF, "format", "--check", "--quiet"], python),
         "mypy": passes([MYPY, "--scripts-are-modules", "--no-error-summary"], typed),
@@ -90,7 +91,7 @@ def main() -> None:
     }
     if failed := [name for name, passed in verdicts.items() if not passed]:
         sys.exit(f"error: findings from {', '.join(failed)}")
-    print(f"== no findings in {len(cpp) + len(python) + len(shell)} files", file=sys.stderr)
+    print(f"== no findings in {len(formatted) + len(python) + len(shell)} files", file=sys.stderr)
 
 
 if __name__ == "__main__":
