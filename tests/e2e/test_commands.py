@@ -1,12 +1,17 @@
 """The command line, as scripts and operators use it."""
 
+import contextlib
 import json
+import os
+import pty
 import re
 import shutil
 import signal
+import socket
 import stat
 import subprocess
 import sys
+import termios
 
 import pytest
 from fake_hub import FakeHub
@@ -145,3 +150,34 @@ def test_the_demo_answers_twice_and_survives_its_kill(tmp_path):
     assert shown.count("route: ") == 2
     assert "[killed 127.0.0.1:" in shown
     assert "recoveries: 1;" in shown
+
+
+def status_on_a_terminal(swarm, columns, **environment):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, columns))
+    environment = swarm.environment | {"TERM": "xterm", "LC_ALL": "C.UTF-8", **environment}
+    subprocess.run(swarm.command("status"), stdout=terminal, env=environment, check=True)
+    os.close(terminal)
+    output = b""
+    with os.fdopen(screen, "rb", buffering=0) as stream, contextlib.suppress(OSError):
+        while piece := stream.read(4096):
+            output += piece
+    return output.decode()
+
+
+def test_status_draws_a_map_that_suits_its_output(swarm, tiny):
+    swarm.start(tiny, blocks="0:2", name="attic\x1b[2J").wait_ready()
+    swarm.start(tiny, blocks="1:3", name=None).wait_ready()
+    names = [node["name"] for node in swarm.status()["models"][0]["nodes"]]
+    assert names == ["attic?[2J", socket.gethostname()]
+
+    piped = swarm.run("status").stdout
+    assert re.search(
+        r"attic\?\[2J +####\.\.\.\. 0:2\n.* \.\.####\.\. 1:3\n +copies +1 2 1 !!", piped
+    )
+    assert "\x1b" not in piped
+    assert "\x1b[32m▇▇▇▇\x1b[0m" in status_on_a_terminal(swarm, 80, NO_COLOR="")
+    plain = status_on_a_terminal(swarm, 40, NO_COLOR="1")
+    assert "▇▇▇▇···· 0:2" in plain
+    assert "\x1b" not in plain
+    assert max(map(len, plain.splitlines())) <= 40
