@@ -45,7 +45,7 @@ def port_of(driver: "subprocess.Popen[str]") -> int:
 
 @contextmanager
 def chromium(folder: Path) -> Iterator[WebDriver]:
-    """The driver is started here, so Selenium's manager, which downloads and reports, never runs."""
+    """Starts the driver itself: Selenium's manager would download one, and report its use."""
     options = ChromeOptions()
     options.binary_location = find("chromium")
     for flag in [*FLAGS, f"--user-data-dir={folder / 'profile'}"]:
@@ -65,11 +65,16 @@ def chromium(folder: Path) -> Iterator[WebDriver]:
         processes.close()
 
 
-def emulate(browser: WebDriver, width: int, height: int, dark: bool = False, scale: float = 1) -> None:
-    screen = {"width": width, "height": height, "deviceScaleFactor": scale, "mobile": False}
+def emulate(
+    browser: WebDriver, width: int, height: int, dark: bool = False, still: bool = False
+) -> None:
+    screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-    scheme = {"name": "prefers-color-scheme", "value": "dark" if dark else "light"}
-    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [scheme]})
+    features = [
+        {"name": "prefers-color-scheme", "value": "dark" if dark else "light"},
+        {"name": "prefers-reduced-motion", "value": "reduce" if still else "no-preference"},
+    ]
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
 
 
 def take_log(browser: WebDriver, kind: str) -> list[Json]:
