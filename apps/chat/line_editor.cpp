@@ -28,6 +28,7 @@ void tell_terminal(std::FILE* screen, std::string_view sequence) {
 
 // Models speak UTF-8, whatever the user's locale says.
 EditLine* open_editor(std::FILE* screen) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread has started.
   if (!std::setlocale(LC_CTYPE, "C.UTF-8")) std::setlocale(LC_CTYPE, "");
   return el_init("floret", stdin, screen, screen);
 }

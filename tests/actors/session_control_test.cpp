@@ -15,7 +15,8 @@ struct PatientSwarm : TestSwarm {
   PatientSwarm() { options.timeout = options.request_timeout = 1h; }
 
   /// Stops the call once it has come so far.
-  void check_stops(const std::function<void()>& call, const std::function<bool()>& is_waiting) {
+  void check_stops(const std::function<void()>& call,
+                   const std::function<bool()>& is_waiting) const {
     auto outcome = std::async(std::launch::async, call);
     wait_until(is_waiting);
     CHECK(outcome.wait_for(200ms) == std::future_status::timeout);

@@ -212,7 +212,8 @@ def test_an_answer_that_is_stopped_stays_as_far_as_it_came(swarm, talker, chat):
     terminal.type("Hello\r")
     terminal.read_until("Hello\r\n")
     begun = terminal.read_until(r"\d\d:\d\d:\d\d\.\d+ ")
-    assert begun and begun != whole and whole.startswith(begun)
+    assert 0 < len(begun) < len(whole)
+    assert whole.startswith(begun)
     terminal.type(CTRL_C)
     assert "[stopped]" in terminal.wait_for_prompt()
 
