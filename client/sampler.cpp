@@ -16,6 +16,10 @@ namespace {
 using Candidates = std::vector<Sampler::Candidate>;
 
 constexpr float lowest = -std::numeric_limits<float>::infinity();
+// Logits are searched this many at a time.
+constexpr std::size_t stretch = 512;
+// Below it, scaled logits are too coarse as floats.
+constexpr double least_float_temperature = 0.01;
 
 bool is_likelier(const Sampler::Candidate& a, const Sampler::Candidate& b) {
   return a.probability != b.probability ? a.probability > b.probability : a.id < b.id;
@@ -47,21 +51,51 @@ void keep_nucleus(Candidates& candidates, double mass) {
 }
 
 /// Folds values into independent lanes, so that no operation waits for the one before it.
-template <class Result, class Fold>
-Result fold_in_lanes(std::span<const float> values, Result start, Fold fold) {
+template <class Result, class Fold, class Map = std::identity>
+Result fold_in_lanes(std::span<const float> values, Result start, Fold fold, Map map = {}) {
   constexpr std::size_t width = 16;
   std::array<Result, width> lanes;
   lanes.fill(start);
   for (; values.size() >= width; values = values.subspan(width)) {
 #pragma GCC unroll 16
-    for (std::size_t i = 0; i < width; ++i) lanes[i] = fold(lanes[i], values[i]);
+    for (std::size_t i = 0; i < width; ++i) lanes[i] = fold(lanes[i], map(values[i]));
   }
-  return std::accumulate(values.begin(), values.end(),
-                         std::accumulate(lanes.begin(), lanes.end(), start, fold), fold);
+  Result result = std::accumulate(lanes.begin(), lanes.end(), start, fold);
+  for (const float value : values) result = fold(result, map(value));
+  return result;
 }
 
 float highest(std::span<const float> values) {
   return fold_in_lanes(values, lowest, [](float a, float b) { return std::max(b, a); });
+}
+
+/// Replaces logits with weights that are proportional to their probabilities. The greatest is 1.
+void exponentiate(std::span<float> logits, double temperature) {
+  static const InstructionSet& loops = choose_instruction_set();
+  // The total that this returns is a float, in which a long tail would be lost.
+  loops.exponentiate(logits.data(), static_cast<int>(logits.size()),
+                     static_cast<float>(1 / temperature), 0, 0);
+}
+
+double sum_above(std::span<const float> weights, float floor) {
+  return fold_in_lanes(weights, 0.0, std::plus(),
+                       [=](float each) { return each > floor ? each : 0; });
+}
+
+/// The token at which the weights above `floor` have added up to more than `mass`.
+TokenId token_at(std::span<const float> weights, float floor, double mass) {
+  for (std::size_t first = 0; first < weights.size(); first += stretch) {
+    const auto part = weights.subspan(first, std::min(stretch, weights.size() - first));
+    if (const double sum = sum_above(part, floor); sum <= mass) {
+      mass -= sum;
+      continue;
+    }
+    for (const float& weight : part) {
+      if (weight > floor) mass -= weight;
+      if (mass < 0) return static_cast<TokenId>(&weight - weights.data());
+    }
+  }
+  return likeliest(weights);
 }
 
 }  // namespace
@@ -131,10 +165,31 @@ std::span<float> Sampler::adjusted(std::span<const float> logits) {
   return scratch_;
 }
 
+// The standard fixes the generator's output, but not that of its distributions.
+double Sampler::next_fraction() { return static_cast<double>(random_() >> 11U) * 0x1p-53; }
+
+// Sorting a vocabulary would take longer than the head does. So it draws from all of it, and again
+// from the likelier tokens for as long as those alone make up the nucleus.
+TokenId Sampler::pick_without_sorting(std::span<const float> logits) {
+  weights_.assign(logits.begin(), logits.end());
+  exponentiate(weights_, settings_.temperature);
+  float floor = 0;
+  double mass = sum_above(weights_, floor);
+  for (const double nucleus = settings_.top_p * mass;;) {
+    const TokenId id = token_at(weights_, floor, next_fraction() * mass);
+    if (settings_.top_p == 1) return id;
+    floor = weights_[id];
+    mass = sum_above(weights_, floor);
+    if (mass == 0 || mass < nucleus) return id;
+  }
+}
+
 TokenId Sampler::pick(std::span<const float> logits) {
+  if (settings_.top_k == 0 && settings_.temperature >= least_float_temperature) {
+    return pick_without_sorting(logits);
+  }
   const Candidates candidates = distribution(logits);
-  // The standard fixes the generator's output, but not that of its distributions.
-  double rest = static_cast<double>(random_() >> 11U) * 0x1p-53;
+  double rest = next_fraction();
   for (const auto& [id, probability] : candidates) {
     rest -= probability;
     if (rest < 0) return id;
@@ -143,7 +198,6 @@ TokenId Sampler::pick(std::span<const float> logits) {
 }
 
 TokenId likeliest(std::span<const float> logits) {
-  constexpr std::size_t stretch = 512;
   std::span<const float> best = logits.first(1);
   float top = lowest;
   for (std::size_t first = 0; first < logits.size(); first += stretch) {
@@ -169,10 +223,8 @@ double log_probability(std::span<const float> logits, TokenId id) {
 }
 
 double log_sum_exp(std::span<const float> logits) {
-  static const InstructionSet& loops = choose_instruction_set();
   std::vector<float> weights(logits.begin(), logits.end());
-  // The total that this returns is a float, in which a long tail would be lost.
-  loops.exponentiate(weights.data(), static_cast<int>(weights.size()), 1, 0, 0);
+  exponentiate(weights, 1);
   const double total = fold_in_lanes(weights, 0.0, std::plus());
   return highest(logits) + std::log(total);
 }

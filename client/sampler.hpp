@@ -44,11 +44,14 @@ public:
 private:
   std::span<float> adjusted(std::span<const float> logits);
   TokenId pick(std::span<const float> logits);
+  TokenId pick_without_sorting(std::span<const float> logits);
+  double next_fraction();
 
   Sampling settings_;
   std::mt19937_64 random_;
   std::map<TokenId, int> times_penalised_;
   std::vector<float> scratch_;
+  std::vector<float> weights_;
 };
 
 /// The first of them, if several tie.

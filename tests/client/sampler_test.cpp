@@ -34,4 +34,33 @@ TEST_CASE("top-k keeps the tokens that tie with the last") {
   CHECK(ids == std::vector<TokenId>{1, 3, 4});
 }
 
+// The distribution itself is compared with that of transformers, end to end.
+TEST_CASE("draws follow the distribution, and never leave the nucleus") {
+  std::vector<float> logits(1100);
+  for (std::size_t id = 0; id < logits.size(); ++id)
+    logits[id] = 4 * std::sin(static_cast<float>(id));
+  for (const std::size_t id : {3, 600, 1099}) logits[id] = 8 + static_cast<float>(id) / 1000;
+  for (const double top_p : {1.0, 0.7, 0.2, 1e-9}) {
+    constexpr int draws = 20'000;
+    Sampler sampler({.temperature = 1.3, .top_p = top_p});
+    std::map<TokenId, int> counts;
+    for (int i = 0; i < draws; ++i) ++counts[sampler.draw(logits)];
+    for (const auto& [id, probability] : sampler.distribution(logits)) {
+      const double expected = draws * probability;
+      CHECK(std::abs(counts[id] - expected) < 5 * std::sqrt(expected) + 3);
+      counts.erase(id);
+    }
+    CHECK(counts.empty());
+  }
+}
+
+TEST_CASE("a draw keeps to what is allowed, however unlikely") {
+  const std::vector<float> logits{500, -500, 0, -501};
+  for (const double temperature : {0.0, 1.0}) {
+    Sampler sampler({.temperature = temperature, .top_p = 0.5});
+    for (int i = 0; i < 20; ++i)
+      CHECK(sampler.draw(logits, [](TokenId id) { return id % 2 == 1; }) == 1);
+  }
+}
+
 }  // namespace floret::test
