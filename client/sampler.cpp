@@ -137,9 +137,12 @@ Candidates Sampler::distribution(std::span<const float> logits) const {
 
 TokenId Sampler::draw(std::span<const float> logits, const std::function<bool(TokenId)>& allows) {
   const bool is_plain = settings_.logit_bias.empty() && times_penalised_.empty();
-  TokenId drawn = pick(is_plain ? logits : adjusted(logits));
-  // Most draws are allowed, so the whole vocabulary is rarely asked about.
-  if (allows && !allows(drawn)) {
+  // Most draws are allowed, so the whole vocabulary need not be asked about, unless what is
+  // forbidden would take up places in the top-k or the nucleus.
+  const bool cuts = settings_.temperature > 0 && (settings_.top_k > 0 || settings_.top_p < 1);
+  const bool masks_first = allows && cuts;
+  TokenId drawn = masks_first ? 0 : pick(is_plain ? logits : adjusted(logits));
+  if (masks_first || (allows && !allows(drawn))) {
     const std::span<float> masked = adjusted(logits);
     for (TokenId id = 0; id < std::ssize(masked); ++id) {
       if (!allows(id)) masked[id] = lowest;

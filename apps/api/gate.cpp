@@ -20,12 +20,6 @@ std::string digest_of(std::string_view key) {
   return hasher.finish();
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
-
 }  // namespace
 
 Gate::Gate(const std::optional<std::filesystem::path>& key_file, const std::string& listen_host)

@@ -9,6 +9,9 @@ namespace floret {
 
 std::string_view trim(std::string_view text);
 
+/// Of ASCII letters only.
+std::string lower_case(std::string_view text);
+
 /// The non-empty pieces between any of the separators.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 

@@ -1,22 +1,18 @@
 #include "runtime/http/framing.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <fmt/chrono.h>
 
+#include "runtime/base/text.hpp"
+
 namespace floret::http {
 namespace {
 
 namespace beast = boost::beast::http;
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
 
 std::optional<std::string> unescape(std::string_view path) {
   std::string plain;
@@ -87,7 +83,7 @@ RequestReader::Event RequestReader::take_header() {
                                  std::string(field.value()));
   }
   const auto value_of = [&](std::string_view name) {
-    return lower_case(std::string(request.header(name).value_or("")));
+    return lower_case(request.header(name).value_or(""));
   };
   const bool is_current = header.version() >= 11;
   const bool has_more = !parser_->is_done();
@@ -99,6 +95,10 @@ RequestReader::Event RequestReader::take_header() {
   if (request.header("transfer-encoding") && value_of("transfer-encoding") != "chunked") {
     return turn_away(501, "the only transfer encoding here is chunked");
   }
+  if (has_more && (request.method == "GET" || request.method == "HEAD")) {
+    return turn_away(400, "a GET or HEAD request has no body");
+  }
+  body_room = has_more ? parser_->content_length().value_or(limits_.body_bytes) : 0;
   const std::string target(header.target());
   const std::size_t mark = target.find('?');
   const auto path = unescape(std::string_view(target).substr(0, mark));

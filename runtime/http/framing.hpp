@@ -28,6 +28,7 @@ public:
 
   Request request;  ///< From the header on, and with its body once complete.
   Manner manner;
+  std::size_t body_room = 0;  ///< The most that its body can take.
   int refusal_status = 0;
   std::string refusal;
 

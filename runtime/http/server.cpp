@@ -9,6 +9,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <netinet/tcp.h>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/log.hpp"
@@ -35,10 +36,24 @@ struct Site {
   Handlers handlers;
   std::set<std::shared_ptr<Connection>> admitted;
   std::set<std::shared_ptr<Connection>> refused;
+  std::size_t body_room = 0;  ///< Promised to the requests that are arriving.
 };
 
 Address address_of(const Tcp::endpoint& endpoint) {
   return {endpoint.address().to_string(), endpoint.port()};
+}
+
+/// A client that leaves its network closes nothing, and would be worked for until the buffers fill.
+void give_up_after(Duration silence, int socket) {
+  const auto set = [&](int level, int option, std::int64_t value) {
+    const int number = static_cast<int>(value);
+    ::setsockopt(socket, level, option, &number, sizeof number);
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  for (const int option : {TCP_KEEPIDLE, TCP_KEEPINTVL}) {
+    set(IPPROTO_TCP, option, std::max<std::int64_t>(silence / 3s, 1));
+  }
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, silence / 1ms);
 }
 
 /// It is always reading, which is how it learns at once that its client has gone.
@@ -48,6 +63,7 @@ public:
       : io_(io), site_(site), socket_(std::move(socket)), timer_(io) {
     Code ignored;
     std::ignore = socket_.set_option(Tcp::no_delay(true), ignored);
+    give_up_after(site.limits.write_time, socket_.native_handle());
     client_ = address_of(socket_.remote_endpoint(ignored));
   }
 
@@ -61,12 +77,16 @@ public:
     });
   }
 
+  /// Since when it has waited for a header, or never.
+  Time idle_since() const { return idle_since_; }
+
   void close() {
     const auto self = shared_from_this();
     phase_ = Phase::closed;
     Code ignored;
     std::ignore = socket_.close(ignored);
     timer_.cancel();
+    release_body_room();
     site_.admitted.erase(self);
     site_.refused.erase(self);
     if (const auto slot = std::exchange(slot_, nullptr)) slot->hang_up();
@@ -119,6 +139,7 @@ private:
 
   void await_request() {
     phase_ = Phase::idle;
+    idle_since_ = Clock::now();
     reader_ = std::make_unique<RequestReader>(site_.limits);
     manner_ = {};
     allow(site_.limits.idle_time);
@@ -157,13 +178,19 @@ private:
   void screen() {
     manner_ = reader_->manner;
     reader_->request.client = client_;
+    idle_since_ = Time::max();
     const auto& hook = site_.handlers.screen;
     if (auto refusal = hook ? hook(reader_->request) : std::nullopt) {
       turn_away(std::move(*refusal));
-    } else if (manner_.awaits_continue) {
-      write("HTTP/1.1 100 Continue\r\n\r\n");
+    } else if (site_.body_room + reader_->body_room > site_.limits.all_bodies_bytes) {
+      turn_away(429, "busy: too many large requests are arriving");
+    } else {
+      site_.body_room += body_room_ = reader_->body_room;
+      if (manner_.awaits_continue) write("HTTP/1.1 100 Continue\r\n\r\n");
     }
   }
+
+  void release_body_room() { site_.body_room -= std::exchange(body_room_, 0); }
 
   void turn_away(int status, const std::string& cause) {
     turn_away(site_.handlers.explain(status, cause));
@@ -188,6 +215,7 @@ private:
   Reply open_reply() {
     phase_ = Phase::answering;
     answer_is_whole_ = false;
+    release_body_room();
     allow(site_.limits.write_time);
     slot_ = std::make_shared<ReplySlot>(site_.limits.unsent_bytes, waker(&Connection::flush));
     return Reply(slot_);
@@ -282,6 +310,8 @@ private:
   std::string input_;
   std::unique_ptr<RequestReader> reader_;
   Manner manner_;
+  Time idle_since_ = Time::max();
+  std::size_t body_room_ = 0;
 
   std::shared_ptr<ReplySlot> slot_;
   std::string output_;
@@ -341,12 +371,22 @@ private:
     });
   }
 
-  void admit(Tcp::socket socket) {
-    const bool has_room = site_.admitted.size() < site_.limits.connections;
+  bool make_room() {
+    if (site_.admitted.size() < site_.limits.connections) return true;
+    const auto idlest = std::ranges::min(site_.admitted, {}, &Connection::idle_since);
+    if (idlest->idle_since() > Clock::now() - site_.limits.idle_time_when_full) return false;
+    idlest->close();
+    return true;
+  }
+
+  void admit(Tcp::socket socket) try {
+    const bool has_room = make_room();
     if (!has_room && site_.refused.size() >= most_being_refused) return;
     const auto connection = std::make_shared<Connection>(io_, site_, std::move(socket));
     (has_room ? site_.admitted : site_.refused).insert(connection);
     connection->start(has_room);
+  } catch (const std::exception& error) {
+    log::warn("dropped an HTTP client: {}", error.what());
   }
 
   asio::io_context io_{1};

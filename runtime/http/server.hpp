@@ -9,16 +9,19 @@
 namespace floret::http {
 
 struct Limits {
-  std::size_t header_bytes = 16U << 10U;  ///< Beyond it, 431.
-  std::size_t body_bytes = 1U << 20U;     ///< Beyond it, 413.
-  std::size_t connections = 256;          ///< Beyond it, 503.
+  std::size_t header_bytes = 16U << 10U;       ///< Beyond it, 431.
+  std::size_t body_bytes = 1U << 20U;          ///< Beyond it, 413.
+  std::size_t all_bodies_bytes = 128U << 20U;  ///< Of those that are arriving. Beyond it, 429.
+  std::size_t connections = 256;               ///< Beyond it, 503.
   /// From a request's first byte to its last; then 408.
   Duration request_time = std::chrono::seconds(30);
   /// How long a connection may go without a request.
   Duration idle_time = std::chrono::seconds(60);
+  /// After this long without a whole header, it gives way to a connection too many.
+  Duration idle_time_when_full = std::chrono::seconds(5);
   /// A client is dropped if a stream is written to while more than this still waits for it,
   std::size_t unsent_bytes = 1U << 20U;
-  /// or if it takes longer than this over what was waiting.
+  /// or if it takes longer than this over what was waiting, or its machine is that long silent.
   Duration write_time = std::chrono::seconds(30);
 };
 

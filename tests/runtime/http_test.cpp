@@ -280,6 +280,28 @@ TEST_CASE("http: a connection too many is refused until another has ended") {
   CHECK(site.status_for("GET / HTTP/1.0\r\n\r\n") == "200");
 }
 
+TEST_CASE("http: an idle connection gives way to a new one, and a busy one does not") {
+  Site site({.connections = 2, .idle_time_when_full = 0s});
+  Client busy(site.address, get("/later"));
+  const Reply awaited = site.next();
+  Client idle(site.address);
+  CHECK(site.status_for("GET / HTTP/1.0\r\n\r\n") == "200");
+  CHECK(idle.read_to_end().empty());
+  CHECK_FALSE(awaited.client_gone().stop_requested());
+}
+
+TEST_CASE("http: the bodies that are arriving have a bound together") {
+  const Site site({.all_bodies_bytes = 5});
+  const std::string post = "POST / HTTP/1.0\r\nContent-Length: 3\r\n\r\nabc";
+  Client slow(site.address, "POST / HTTP/1.1\r\nContent-Length: 3\r\nExpect: 100-continue\r\n\r\n");
+  slow.read_through("Continue\r\n\r\n");
+  CHECK(site.status_for(post) == "429");
+  slow.send("abc");
+  slow.read_through("200");
+  CHECK(site.status_for(post) == "200");
+  CHECK(site.status_for("GET / HTTP/1.0\r\nContent-Length: 3\r\n\r\nabc") == "400");
+}
+
 TEST_CASE("http: a server holds its port until it is destroyed, and replies outlive it") {
   Site site;
   check_fails(Fault::busy, to_string(site.address), [&] { http::Server(site.address, {}, {}); });

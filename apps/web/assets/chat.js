@@ -81,6 +81,7 @@ export class Chat {
       } else {
         const cause = error instanceof Refusal ? error.message : 'the server cannot be reached';
         turn.error = `${turn.answer ? 'The answer broke off' : 'No answer'}: ${cause}`;
+        if (error.code === 'context_length_exceeded') turn.error += '. Start a new chat.';
         if (!turn.answer) byId('message').value ||= question;
       }
     }

@@ -23,9 +23,10 @@ export function setKey(text) {
 
 /** The server answered, and said no. */
 export class Refusal extends Error {
-  constructor(message, status) {
+  constructor(message, status, code) {
     super(message);
     this.status = status;
+    this.code = code;
   }
 }
 
@@ -35,7 +36,8 @@ async function request(path, options) {
   const response = await fetch(path, {...options, headers});
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  throw new Refusal(body?.error?.message ?? `status ${response.status}`, response.status);
+  const {message = `status ${response.status}`, code} = body?.error ?? {};
+  throw new Refusal(message, response.status, code);
 }
 
 export async function getJson(path) {
