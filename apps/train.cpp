@@ -60,6 +60,13 @@ Dataset tokenize(const std::vector<Passage>& passages, const TrainConfig& config
                         model.end_tokens(tokenizer), model.shape().vocab_size,
                         std::min(config.training.max_length, room)};
   std::erase_if(tokenizing.end_tokens, [&](TokenId id) { return id >= tokenizing.vocab_size; });
+  std::optional<ChatTemplate> chat;  // Plain text needs none, even one that Floret would refuse.
+  tokenizing.transcribe = [&](const Conversation& conversation) {
+    if (!chat) chat = ChatTemplate::find(model.repository());
+    if (!chat)
+      refuse(R"({} has no chat template; use "prompt" and "completion")", config.model.model);
+    return chat->transcribe(conversation, tokenizer, tokenizing.max_length);
+  };
   Dataset data = make_dataset(passages, tokenizing, config.data.string());
   if (data.truncated > 0) {
     log::warn("truncated {} of {} examples to {} tokens{}", data.truncated, passages.size(),

@@ -38,7 +38,7 @@ TrainConfig TrainConfig::compose(const ConfigFlags& flags) {
 
 std::vector<Option> train_options(TrainConfig& config) {
   std::vector<Option> options{
-      {"data", "FILE", R"(JSON Lines of "text", or of "prompt" and "completion")",
+      {"data", "FILE", R"(JSON Lines of "text", of "prompt" and "completion", or of "messages")",
        [&](Text v) { config.data = v; }, path},
       {"out", "DIR", "Gets the adapter, the checkpoint and the metrics",
        [&](Text v) { config.out = v; }, path},

@@ -69,9 +69,14 @@ double MicroBatch::loss(Engine& engine, const Ends& ends, const Tensor& output, 
                         const Tensor& gradient) const {
   std::vector<Tensor> pieces;
   std::vector<TokenId> targets;
+  std::vector<std::int64_t> starts;
   for_each_row([&](const Example& example, std::int64_t, std::int64_t end) {
-    pieces.push_back(output.slice(end - example.targets(), end));
-    targets.insert(targets.end(), example.ids.begin() + example.first_target, example.ids.end());
+    const auto ids = example.ids.begin();
+    for (const TokenRange& run : example.target_runs()) {
+      starts.push_back(end - std::ssize(example.ids) + run.begin);
+      pieces.push_back(output.slice(starts.back(), starts.back() + run.size()));
+      targets.insert(targets.end(), ids + run.begin, ids + run.end);
+    }
   });
   const Tensor hidden = Tensor::concatenate(pieces);
   if (gradient.bytes().empty()) return engine.loss(ends, hidden, targets);
@@ -79,11 +84,12 @@ double MicroBatch::loss(Engine& engine, const Ends& ends, const Tensor& output, 
   const Tensor gathered(DType::f32, hidden.shape());
   const double total = engine.loss(ends, hidden, targets, weight, gathered);
   std::int64_t done = 0;
-  for_each_row([&](const Example& example, std::int64_t, std::int64_t end) {
-    std::ranges::copy(gathered.slice(done, done + example.targets()).floats(),
-                      gradient.slice(end - example.targets(), end).floats().begin());
-    done += example.targets();
-  });
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    const std::int64_t rows = pieces[i].size(0);
+    std::ranges::copy(gathered.slice(done, done + rows).floats(),
+                      gradient.slice(starts[i], starts[i] + rows).floats().begin());
+    done += rows;
+  }
   return total;
 }
 

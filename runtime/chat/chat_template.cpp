@@ -10,6 +10,7 @@
 #include "runtime/chat/jinja/limits.hpp"
 #include "runtime/chat/jinja/parser.hpp"
 #include "runtime/chat/template_files.hpp"
+#include "runtime/chat/transcript.hpp"
 #include "runtime/tokenizer/utf8.hpp"
 
 namespace floret {
@@ -142,6 +143,18 @@ std::vector<TokenId> ChatTemplate::encode(const Conversation& conversation,
                                           const Tokenizer& tokenizer) const {
   const jinja::Text text = parsed_->render(conversation);
   return tokenizer.encode_rendered(text.view(), text.quoted());
+}
+
+Transcript ChatTemplate::transcribe(const Conversation& conversation, const Tokenizer& tokenizer,
+                                    int limit) const {
+  const jinja::Variables given = parsed_->variables(conversation);
+  const auto render = [&](const Value& messages, bool prompt) {
+    jinja::Variables variables = given;
+    variables["messages"] = messages;
+    variables["add_generation_prompt"] = Value::boolean(prompt);
+    return parsed_->program(!conversation.tools.is_null()).run(std::move(variables));
+  };
+  return make_transcript(given.at("messages"), render, tokenizer, limit);
 }
 
 const std::string& ChatTemplate::source_for_tools() const { return parsed_->program(true).text(); }

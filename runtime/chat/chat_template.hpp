@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/checkpoint/repository.hpp"
+#include "runtime/tokenizer/token_range.hpp"
 #include "runtime/tokenizer/tokenizer.hpp"
 
 namespace floret {
@@ -19,6 +20,13 @@ struct Conversation {
   bool add_generation_prompt = true;
 };
 
+/// A finished conversation, to train on.
+struct Transcript {
+  std::vector<TokenId> ids;
+  /// In order, each without its header and with its end-of-turn token.
+  std::vector<TokenRange> assistant_turns = {};
+};
+
 /// A model's own Jinja template, rendered as transformers does. Safe to use from several threads.
 class ChatTemplate {
 public:
@@ -29,6 +37,9 @@ public:
   std::string render(const Conversation& conversation) const;
   /// The tokens of that. Only the template's own text can give special ones.
   std::vector<TokenId> encode(const Conversation& conversation, const Tokenizer& tokenizer) const;
+  /// The same without a generation prompt. Turns that start after `limit` tokens may be left out.
+  Transcript transcribe(const Conversation& conversation, const Tokenizer& tokenizer,
+                        int limit) const;
   /// Of the template that a conversation with tools gets.
   const std::string& source_for_tools() const;
 

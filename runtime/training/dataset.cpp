@@ -11,7 +11,7 @@
 namespace floret {
 namespace {
 
-Example tokenize(const Passage& passage, const Tokenizing& tokenizing) {
+Example from_text(const Passage& passage, const Tokenizing& tokenizing) {
   // Together, as generation would meet them: a token may span the prompt's end.
   Example example{tokenizing.encode(passage.prompt + passage.completion)};
   std::vector<TokenId>& ids = example.ids;
@@ -20,12 +20,39 @@ Example tokenize(const Passage& passage, const Tokenizing& tokenizing) {
 
   const auto& ends = tokenizing.end_tokens;
   if (!ends.empty() && (ids.empty() || !contains(ends, ids.back()))) ids.push_back(ends.front());
-  for (const TokenId id : ids) {
+  return example;
+}
+
+/// It ends with the assistant's last turn, since what follows changes no loss.
+Example from_transcript(Transcript transcript) {
+  const std::vector<TokenRange>& turns = transcript.assistant_turns;
+  if (turns.empty()) return {};
+  Example example{std::move(transcript.ids), std::max(turns.front().begin, 1)};
+  example.ids.resize(turns.back().end);
+  for (std::size_t i = 1; i < turns.size(); ++i) {
+    example.gaps.push_back({turns[i - 1].end, turns[i].begin});
+  }
+  return example;
+}
+
+Example tokenize(const Passage& passage, const Tokenizing& tokenizing) {
+  Example example = passage.conversation
+                        ? from_transcript(tokenizing.transcribe(*passage.conversation))
+                        : from_text(passage, tokenizing);
+  for (const TokenId id : example.ids) {
     if (id >= tokenizing.vocab_size) {
       refuse("token id {} is outside the model's vocabulary of {}", id, tokenizing.vocab_size);
     }
   }
   return example;
+}
+
+void truncate(Example& example, int length) {
+  for (auto& gaps = example.gaps; !gaps.empty() && gaps.back().end >= length; gaps.pop_back()) {
+    length = std::min(length, gaps.back().begin);
+  }
+  example.ids.resize(length);
+  example.ids.shrink_to_fit();
 }
 
 }  // namespace
@@ -34,6 +61,7 @@ std::string Dataset::digest() const {
   Hasher hasher;
   for (const Example& example : examples) {
     hasher.add(fmt::format("{}:{}", example.first_target, fmt::join(example.ids, ",")));
+    for (const auto& [begin, end] : example.gaps) hasher.add(fmt::format("{}-{}", begin, end));
   }
   return hasher.finish();
 }
@@ -45,11 +73,12 @@ Dataset make_dataset(std::span<const Passage> passages, const Tokenizing& tokeni
     try {
       Example example = tokenize(passage, tokenizing);
       if (std::ssize(example.ids) > tokenizing.max_length) {
-        example.ids.resize(tokenizing.max_length);
-        example.ids.shrink_to_fit();
+        truncate(example, tokenizing.max_length);
         ++data.truncated;
       }
-      if (example.targets() < 1 || (passage.prompt.empty() && passage.completion.empty())) {
+      const bool blank =
+          !passage.conversation && passage.prompt.empty() && passage.completion.empty();
+      if (example.targets() < 1 || blank) {
         ++data.dropped;
       } else {
         data.examples.push_back(std::move(example));

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/chat/chat_template.hpp"
 #include "runtime/training/objective.hpp"
 #include "runtime/training/passages.hpp"
 
@@ -16,6 +17,8 @@ struct Tokenizing {
   std::vector<TokenId> end_tokens;
   int vocab_size = 0;
   int max_length = 0;
+  /// Only conversations need it.
+  std::function<Transcript(const Conversation&)> transcribe = nullptr;
 };
 
 struct Dataset {

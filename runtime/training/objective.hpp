@@ -1,10 +1,12 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "runtime/adapter/adapter.hpp"
 #include "runtime/model/model_shape.hpp"
+#include "runtime/tokenizer/token_range.hpp"
 
 namespace floret {
 
@@ -12,8 +14,21 @@ namespace floret {
 struct Example {
   std::vector<TokenId> ids;
   int first_target = 1;
+  /// Later stretches that are only read, in order.
+  std::vector<TokenRange> gaps = {};
 
-  int targets() const { return static_cast<int>(ids.size()) - first_target; }
+  std::vector<TokenRange> target_runs() const {
+    std::vector<TokenRange> runs{{first_target, static_cast<int>(ids.size())}};
+    for (const TokenRange& gap : gaps)
+      runs.push_back({gap.end, std::exchange(runs.back().end, gap.begin)});
+    return runs;
+  }
+
+  int targets() const {
+    int count = 0;
+    for (const TokenRange& run : target_runs()) count += run.size();
+    return count;
+  }
 };
 
 /// The mean cross-entropy over all the targets of some examples, as a function of an adapter.

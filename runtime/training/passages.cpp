@@ -7,6 +7,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/training/chat_line.hpp"
 
 namespace floret {
 namespace {
@@ -38,6 +39,12 @@ Passage parse_passage(std::string_view text, std::size_t line) {
     }
     return row[key].get<std::string>();
   };
+  try {
+    if (has("messages"))
+      return {line, "", "", std::make_shared<Conversation>(read_chat_line(text))};
+  } catch (const Error& error) {
+    refuse("{}: {}", place, error.what());
+  }
   if (has("prompt") && has("completion")) return {line, field("prompt"), field("completion")};
   if (has("text")) return {line, "", field("text")};
 
@@ -45,7 +52,7 @@ Passage parse_passage(std::string_view text, std::size_t line) {
   for (const auto& [key, value] : row.items()) {
     if (!value.is_null()) keys += fmt::format("{}\"{}\"", keys.empty() ? "" : ", ", key);
   }
-  refuse(R"({} needs "text", or both "prompt" and "completion", but has {})", place,
+  refuse(R"({} needs "text", "messages", or both "prompt" and "completion", but has {})", place,
          keys.empty() ? "nothing" : printable(keys, 100));
 }
 

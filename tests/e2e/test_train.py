@@ -103,6 +103,8 @@ def test_mistakes_show_before_the_swarm_is_contacted(swarm, model, data):
     errors = run.train(2)
     assert "line 4 is not valid JSON" in errors
     assert 'line 23 needs "text"' in errors
+    data.write_text(as_lines([{"messages": [{"role": "assistant", "content": "a"}]}]))
+    assert "has no chat template" in run.train(2)
     assert not run.out.exists()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import warnings
 
 import peft
@@ -9,7 +10,9 @@ import pytest
 import torch
 import transformers
 from adapter_references import FAMILIES, METHODS, Adapted, base_model
+from conversations import AGAIN, ANSWER, CALLED, QUESTION, SYSTEM, THOUGHT, TOOLS
 from local_swarm import split_evenly
+from real_templates import template
 from safetensors.torch import load_file
 from swarm_tools import BYTES_PER_TOKEN, ColdSwarm, WiredNode
 from tokenizers import Tokenizer
@@ -192,3 +195,47 @@ def test_lora_trains_over_quantized_weights(swarm, model, tmp_path, weights, lea
     start = Adapted(model, "lora")
     metrics = train(swarm, model, "lora", start, longer, steps=12, batch_size=4, lr=0.01)
     assert metrics[-1]["loss"] < 0.8 * metrics[0]["loss"]
+
+
+@pytest.mark.parametrize(("name", "method"), [("qwen3", "lora"), ("llama3.1", "prompt")])
+def test_a_conversation_is_trained_on_the_assistants_turns(swarm, model, tmp_path, name, method):
+    words = Tokenizer.from_file(str(model / "tokenizer.json"))
+    words.add_special_tokens(re.findall(r"<\|\w+\|>", template(name)))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, chat_template=template(name), bos_token="<s>"
+    )
+    tokenizer.save_pretrained(model)
+    config = json.loads((model / "config.json").read_text()) | {"max_position_embeddings": 2048}
+    (model / "config.json").write_text(json.dumps(config))
+    chats = [{"messages": [SYSTEM, QUESTION, ANSWER]}, {"messages": [QUESTION, THOUGHT, *AGAIN]}]
+    chats += [{"messages": [*CALLED, ANSWER], "tools": TOOLS[1:]}]
+    lines = json.loads(json.dumps(chats))
+    # As OpenAI's format has a call.
+    calling = lines[2]["messages"][1]
+    function = calling["tool_calls"][0]["function"]
+    calling["content"], function["arguments"] = None, json.dumps(function["arguments"])
+    lines[0]["messages"][2]["tool_calls"] = None
+    (tmp_path / "data.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+    swarm.serve(model, ["0:2", "2:4"], weights="f32", threads=1)
+    adapted = Adapted(model, method)
+    settings = {"steps": 1, "max_grad_norm": 0, "max_length": 2000, "micro_batch_tokens": 2000}
+    (step,) = train(swarm, model, method, adapted, tmp_path, **settings)
+
+    answer = r"(?:<\|im_start\|>assistant\n|assistant<\|end_header_id\|>\n\n)(.*?<\|\w+\|>)"
+    rows, labels = [], []
+    for chat in chats:
+        text = tokenizer.apply_chat_template(chat["messages"], chat.get("tools"), tokenize=False)
+        turns = [range(*match.span(1)) for match in re.finditer(answer, text, re.DOTALL)]
+        encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        kept = [any(end - 1 in turn for turn in turns) for _, end in encoded["offset_mapping"]]
+        rows.append(torch.tensor(encoded["input_ids"]))
+        labels.append(rows[-1].where(torch.tensor(kept), IGNORED))
+    pad = torch.nn.utils.rnn.pad_sequence
+    labels = pad(labels, batch_first=True, padding_value=IGNORED)
+    loss = loss_of(adapted, pad(rows, batch_first=True), labels)
+    loss.backward()
+    assert step["targets"] == (labels != IGNORED).sum()
+    assert step["loss"] == pytest.approx(loss.item(), rel=TOLERANCE)
+    expected = {name: parameter.grad for name, parameter in adapted.parameters.items()}
+    assert_close(first_gradients(tmp_path / "out"), expected, TOLERANCE)

@@ -1,5 +1,6 @@
 // probe_chat: answers each line of JSON on stdin with one, from the chat template of a model.
-//   {"model", "want": "text" | "ids", "messages", "tools", "variables", "prompt"}
+//   {"model", "want": "text" | "ids" | "labels", "messages", "tools", "variables", "prompt"}
+// Labels are the ids of the assistant's turns, and -100 elsewhere.
 
 #include <iostream>
 
@@ -18,7 +19,13 @@ ordered_json answer(const ordered_json& request) {
                                           request.at("variables"), request.at("prompt")};
   if (request.at("want") == "text") return chat->render(conversation);
   const floret::Tokenizer tokenizer(repository->read("tokenizer.json").value_or(""), "tokenizer");
-  return chat->encode(conversation, tokenizer);
+  if (request.at("want") == "ids") return chat->encode(conversation, tokenizer);
+  const auto [ids, turns] = chat->transcribe(conversation, tokenizer, 1 << 30);
+  std::vector<floret::TokenId> labels(ids.size(), -100);
+  for (const auto& [begin, end] : turns) {
+    std::copy(ids.begin() + begin, ids.begin() + end, labels.begin() + begin);
+  }
+  return labels;
 }
 
 }  // namespace

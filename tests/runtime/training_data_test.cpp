@@ -25,9 +25,22 @@ Ids encode(std::string_view text) {
   return ids;
 }
 
+/// The contents alone.
+Transcript transcribe(const Conversation& conversation) {
+  Transcript transcript;
+  Ids& ids = transcript.ids;
+  for (const auto& message : conversation.messages) {
+    const auto begin = static_cast<int>(ids.size());
+    std::ranges::copy(encode(message["content"].get<std::string>()), std::back_inserter(ids));
+    if (message["role"] == "assistant")
+      transcript.assistant_turns.push_back({begin, static_cast<int>(ids.size())});
+  }
+  return transcript;
+}
+
 Dataset load(std::string_view file, int max_length = 100, int vocab_size = 256) {
-  return make_dataset(parse_passages(file, "d.jsonl"), {encode, {end, '#'}, vocab_size, max_length},
-                      "d.jsonl");
+  return make_dataset(parse_passages(file, "d.jsonl"),
+                      {encode, {end, '#'}, vocab_size, max_length, transcribe}, "d.jsonl");
 }
 
 void check_refused(std::string_view file, std::string_view naming) {
@@ -107,6 +120,42 @@ TEST_CASE("bad lines are refused by number") {
   check_refused("\n\n", "d.jsonl has no examples");
   check_fails(Fault::mistake, "line 3: token id 200",
               [&] { load(good + R"({"text": "a x"})", 100, 128); });
+}
+
+TEST_CASE("a conversation ends with the last target that fits") {
+  constexpr std::string_view line =
+      R"({"messages": [{"role": "user", "content": "ab"}, )"
+      R"({"role": "assistant", "content": "CD"}, {"role": "user", "content": "ef"}, )"
+      R"({"role": "assistant", "content": "GH"}, {"role": "user", "content": "ij"}]})";
+  const auto check = [&](int max_length, std::string_view kept, int targets) {
+    const Example example = load(line, max_length).examples.at(0);
+    CHECK(example.ids == encode(kept));
+    CHECK(example.targets() == targets);
+  };
+  check(100, "abCDefGH", 4);
+  check(7, "abCDefG", 3);
+  check(6, "abCD", 2);
+  check(5, "abCD", 2);
+  check(3, "abC", 1);
+  CHECK(load(line, 8).truncated == 0);
+  check_fails(Fault::mistake, "--max-length", [&] { load(line, 2); });
+}
+
+TEST_CASE("a conversation that would be misread is refused") {
+  const auto check = [](std::string_view message, std::string_view naming) {
+    check_refused(fmt::format(R"({{"messages": [{}]}})", message), naming);
+  };
+  check(R"({"role": "user", "content": "a"})", R"(line 1: no message has the role "assistant")");
+  check(R"({"from": "gpt", "value": "a"})", R"(message 1: expected an object with a "role")");
+  check(R"("a")", R"(message 1: expected an object with a "role")");
+  check(R"({"role": "assistant"})", R"(it has no "content")");
+  check(R"({"role": "assistant", "content": 7})", "must be a string, not 7");
+  check(R"({"role": "assistant", "content": [{"type": "image"}]})", "not text");
+  check(R"({"role": "assistant", "content": "a", "weight": 0})", R"("weight" is not supported)");
+  check(R"({"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]})",
+        R"("arguments" is not valid JSON)");
+  check_refused(R"({"messages": {}})", R"("messages" must be a list)");
+  check_refused(R"({"messages": [], "tools": 1})", R"("tools" must be a list)");
 }
 
 TEST_CASE("each epoch takes every training example once, in an order of its own") {

@@ -1,6 +1,7 @@
 #include "runtime/chat/jinja/arguments.hpp"
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 
 namespace floret::jinja {
 
@@ -19,7 +20,7 @@ Items Arguments::match(std::span<const Parameter> parameters) const {
   const auto open = parameters.subspan(positional.size());
   for (const auto& entry : named) {
     if (std::ranges::find(open, entry.first, &Parameter::name) == open.end()) {
-      refuse("'{}' does not support the argument '{}'", callee, entry.first);
+      refuse("'{}' does not support the argument '{}'", callee, printable(entry.first, 40));
     }
   }
   Items values = positional;

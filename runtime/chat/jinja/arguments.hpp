@@ -17,7 +17,7 @@ struct Parameter {
 struct Arguments {
   std::string_view callee;
   Items positional = {};
-  std::vector<std::pair<std::string_view, Value>> named = {};
+  std::vector<std::pair<std::string, Value>> named = {};
 
   const Value* find(std::string_view name) const;
   /// A value for each parameter. Refuses an argument that fits none, and a missing one.

@@ -27,8 +27,10 @@ void parse_list(Cursor& in, std::string_view closer, Parse parse_one) {
 
 void parse_arguments(Cursor& in, Node& call) {
   parse_list(in, ")", [&] {
-    if (in.at("*") || in.at("**")) in.reject("unpacking arguments with '*' is not supported");
-    if (in.at(Lexeme::Kind::name) && in.at("=", 1)) {
+    if (in.at("*")) in.reject("unpacking arguments with '*' is not supported");
+    if (in.skip("**")) {
+      in.attach(call, in.node(Kind::keyword, {}, parse_expression(in)));
+    } else if (in.at(Lexeme::Kind::name) && in.at("=", 1)) {
       const std::string name = in.take().text;
       in.take();
       in.attach(call, in.node(Kind::keyword, name, parse_expression(in)));
@@ -55,9 +57,8 @@ Node parse_name(Cursor& in) {
   if (name == "true" || name == "True") return in.literal(Value::boolean(true));
   if (name == "false" || name == "False") return in.literal(Value::boolean(false));
   if (name == "none" || name == "None") return in.literal(Value::none());
-  if (name == "lipsum" || name == "cycler" || name == "joiner" || name == "varargs") {
-    if (in.at("(") || name == "varargs") in.reject(fmt::format("'{}' is not supported", name));
-  }
+  const bool lacking = in.at("(") && (name == "lipsum" || name == "cycler" || name == "joiner");
+  if (lacking || name == "varargs") in.reject(fmt::format("'{}' is not supported", name));
   return in.node(Kind::variable, name);
 }
 

@@ -255,12 +255,17 @@ private:
 
   Arguments arguments_of(const Node& node, std::string_view callee) {
     Arguments arguments{callee};
+    const auto add_named = [&](std::string_view name, const Value& value) {
+      budget_.spend((arguments.named.size() + 1) * (name.size() + sizeof(Value)));
+      arguments.named.emplace_back(name, value);
+    };
     for (const Node& part : std::span(node.parts).subspan(1)) {
-      if (part.kind == Kind::keyword) {
-        budget_.spend(arguments.named.size() * sizeof(Value));
-        arguments.named.emplace_back(part.name, evaluate(part.parts[0]));
-      } else {
+      if (part.kind != Kind::keyword) {
         arguments.positional.push_back(evaluate(part));
+      } else if (const Value value = evaluate(part.parts[0]); !part.name.empty()) {
+        add_named(part.name, value);
+      } else {
+        for (const auto& [key, item] : value.entries()) add_named(key.view(), item);
       }
     }
     return arguments;

@@ -32,7 +32,7 @@ struct Node {  // NOLINT(misc-no-recursion)
     call,         ///< Function, arguments.
     filter,       ///< Operand, arguments.
     test,         ///< Operand, arguments.
-    keyword,      ///< The argument called `name`.
+    keyword,      ///< The argument called `name`, or without one a mapping of arguments.
     negation,     ///< Operand.
     sign,         ///< Operand.
     arithmetic,   ///< Left, right.
