@@ -1,6 +1,7 @@
 #include "runtime/chat/transcript.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "runtime/base/error.hpp"
 #include "runtime/chat/jinja/strings.hpp"
@@ -76,10 +77,10 @@ private:
 
   TextSpan written_for(std::size_t index) const {
     // The last, in case an earlier loop made a summary.
-    const auto pass = std::find_if(whole_.passes.rbegin(), whole_.passes.rend(), [&](auto& each) {
-      return each.item.identity() == messages_[index].identity();
-    });
-    if (pass == whole_.passes.rend()) {
+    const auto passes = std::views::reverse(whole_.passes);
+    const auto pass = std::ranges::find_if(
+        passes, [&](auto& each) { return each.item.identity() == messages_[index].identity(); });
+    if (pass == passes.end()) {
       refuse(
           "no loop over the messages in the chat template writes message {}; mark the assistant's "
           "turns there with {{% generation %}}",

@@ -39,7 +39,8 @@ void read_calls(Json& calls) {
   if (!calls.is_array()) refuse(R"("tool_calls" must be a list, not {})", shown(calls));
   for (Json& call : calls) {
     Json& function = call.contains("function") ? call["function"] : call;
-    if (!function.contains("name")) refuse("a tool call has no name: {}", shown(call));
+    if (!function.contains("name") || !function["name"].is_string())
+      refuse("a tool call has no name: {}", shown(call));
     if (function.contains("arguments")) unwrap(function["arguments"], R"("arguments")");
   }
 }
@@ -47,6 +48,11 @@ void read_calls(Json& calls) {
 Json read_message(const Json& given) {
   if (!given.contains("role") || !given["role"].is_string()) {
     refuse(R"(expected an object with a "role" and a "content", and found {})", shown(given));
+  }
+  // Many templates skip a role that they do not know, such as "User".
+  const std::string role = given["role"].get<std::string>();
+  if (role.empty() || role.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos) {
+    refuse("the role {} is not a word in lower case", shown(given["role"]));
   }
   // Templates ask whether a key is there, and exporters write every column.
   Json message;

@@ -1,5 +1,7 @@
 """Text and labels from published chat templates, against transformers."""
 
+import re
+
 import jinja2
 import pytest
 from chat_probe import IGNORED, Refused, ask, reference, with_chat_tokenizer, with_template
@@ -18,10 +20,9 @@ def check(name, folder):
         try:
             expected = reference(template(name), **conversation)
         except (jinja2.TemplateError, TypeError) as error:
-            with pytest.raises(Refused) as refusal:
+            own_words = str(error)[:40] if type(error) is jinja2.TemplateError else "line"
+            with pytest.raises(Refused, match=re.escape(own_words)):
                 ask(model, **conversation)
-            if type(error) is jinja2.TemplateError:  # The template's own words.
-                assert str(error)[:40] in str(refusal.value), title
         else:
             assert ask(model, **conversation) == expected, title
             accepted += 1

@@ -148,6 +148,8 @@ TEST_CASE("a conversation that would be misread is refused") {
   check(R"({"role": "user", "content": "a"})", R"(line 1: no message has the role "assistant")");
   check(R"({"from": "gpt", "value": "a"})", R"(message 1: expected an object with a "role")");
   check(R"("a")", R"(message 1: expected an object with a "role")");
+  check(R"({"role": "User", "content": "a"})", R"(the role "User" is not)");
+  check(R"({"role": "assistant", "tool_calls": [{"name": null}]})", "has no name");
   check(R"({"role": "assistant"})", R"(it has no "content")");
   check(R"({"role": "assistant", "content": 7})", "must be a string, not 7");
   check(R"({"role": "assistant", "content": [{"type": "image"}]})", "not text");
