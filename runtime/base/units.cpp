@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <optional>
 #include <span>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 
 namespace floret {
 namespace {
@@ -35,9 +35,8 @@ std::optional<std::int64_t> parse_quantity(std::string_view text, std::span<cons
   double number = 0;
   const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc{}) return std::nullopt;
-  std::string name(rest, text.end());
+  std::string name = lower_case({rest, text.end()});
   name.erase(0, name.find_first_not_of(' '));
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   const auto unit = std::ranges::find(units, name, &Unit::name);
   if (unit == units.end()) return std::nullopt;
   // Well inside 64 bits, so that adding a duration to a time cannot overflow.

@@ -30,13 +30,17 @@ constexpr std::array<std::string_view, 10> reserved_variables = {
     "sep_token", "pad_token", "cls_token",
     "mask_token"};
 
+/// Each takes some fifty times the bytes that can spell it.
+constexpr int most_values = 100'000;
+
 Value quotation(std::string_view text) {
   if (utf8::valid_size(text) < text.size()) refuse("the conversation is not valid UTF-8");
   return Value::string(jinja::Text(text, jinja::Origin::conversation));
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
-Value to_value(const ordered_json& json, int depth = 0) {
+Value to_value(const ordered_json& json, int& values, int depth = 0) {
+  if (++values > most_values) refuse("the conversation has more than {} values", most_values);
   if (depth >= jinja::max_nesting) refuse("the conversation nests more than {} levels deep", depth);
   if (json.is_string()) return quotation(json.get_ref<const std::string&>());
   if (json.is_boolean()) return Value::boolean(json.get<bool>());
@@ -48,13 +52,13 @@ Value to_value(const ordered_json& json, int depth = 0) {
   }
   if (json.is_array()) {
     jinja::Items items;
-    for (const ordered_json& item : json) items.push_back(to_value(item, depth + 1));
+    for (const ordered_json& item : json) items.push_back(to_value(item, values, depth + 1));
     return Value::sequence(std::move(items));
   }
   if (!json.is_object()) return Value::none();
   jinja::Entries entries;
   for (const auto& [key, item] : json.get_ref<const ordered_json::object_t&>()) {
-    Value value = to_value(item, depth + 1);
+    Value value = to_value(item, values, depth + 1);
     if (key == "role" && item.is_string() && contains(usual_roles, value.view())) {
       value = Value::string(value.view());
     }
@@ -106,22 +110,34 @@ struct ChatTemplate::Parsed {
 
   jinja::Variables variables(const Conversation& conversation) const {
     if (!conversation.messages.is_array()) refuse("the messages are not a list");
+    int values = 0;
     jinja::Variables all = tokens;
     all["documents"] = Value::none();
     for (const auto& [name, value] : conversation.variables.items()) {
       if (tokens.contains(name) || contains(reserved_variables, name)) {
         refuse("the template's variable '{}' cannot be set", printable(name, 80));
       }
-      all[name] = to_value(value);
+      all[name] = to_value(value, values);
     }
-    all["messages"] = to_value(conversation.messages);
-    all["tools"] = to_value(conversation.tools);
+    all["messages"] = to_value(conversation.messages, values);
+    all["tools"] = to_value(conversation.tools, values);
     all["add_generation_prompt"] = Value::boolean(conversation.add_generation_prompt);
     return all;
   }
 
   jinja::Text render(const Conversation& conversation) const {
     return program(!conversation.tools.is_null()).run(variables(conversation)).text;
+  }
+
+  /// Some models' tags for turns and tool results are not marked as special.
+  Tokenizer guard(const Tokenizer& tokenizer, const Conversation& conversation) const {
+    std::string users_text;
+    for (const ordered_json& message : conversation.messages) {
+      const ordered_json role =
+          message.is_object() ? message.value("role", ordered_json()) : nullptr;
+      if (role != "system" && role != "assistant") users_text += message.dump();
+    }
+    return tokenizer.guarding(program(!conversation.tools.is_null()).text(), users_text);
   }
 
   Program standard;
@@ -142,7 +158,7 @@ std::string ChatTemplate::render(const Conversation& conversation) const {
 std::vector<TokenId> ChatTemplate::encode(const Conversation& conversation,
                                           const Tokenizer& tokenizer) const {
   const jinja::Text text = parsed_->render(conversation);
-  return tokenizer.encode_rendered(text.view(), text.quoted());
+  return parsed_->guard(tokenizer, conversation).encode_rendered(text.view(), text.quoted());
 }
 
 Transcript ChatTemplate::transcribe(const Conversation& conversation, const Tokenizer& tokenizer,
@@ -154,7 +170,8 @@ Transcript ChatTemplate::transcribe(const Conversation& conversation, const Toke
     variables["add_generation_prompt"] = Value::boolean(prompt);
     return parsed_->program(!conversation.tools.is_null()).run(std::move(variables));
   };
-  return make_transcript(given.at("messages"), render, tokenizer, limit);
+  return make_transcript(given.at("messages"), render, parsed_->guard(tokenizer, conversation),
+                         limit);
 }
 
 const std::string& ChatTemplate::source_for_tools() const { return parsed_->program(true).text(); }

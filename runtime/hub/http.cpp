@@ -10,6 +10,7 @@
 
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/base/version.hpp"
 #include "runtime/hub/waiting.hpp"
 
@@ -79,9 +80,7 @@ private:
     curl_easy_getinfo(handle(), CURLINFO_RESPONSE_CODE, &response_.status);
     curl_header* header = nullptr;
     while ((header = curl_easy_nextheader(handle(), CURLH_HEADER, -1, header)) != nullptr) {
-      std::string name = header->name;
-      for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-      response_.headers[name] = header->value;
+      response_.headers[lower_case(header->name)] = header->value;
     }
     const char* redirect = nullptr;
     curl_easy_getinfo(handle(), CURLINFO_REDIRECT_URL, &redirect);

@@ -6,6 +6,7 @@
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/checkpoint/repository.hpp"
 
 namespace floret {
@@ -63,8 +64,7 @@ std::string find_endpoint() {
 }
 
 bool is_switched_on(const char* name) {
-  std::string value = environment(name).value_or("");
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = lower_case(environment(name).value_or(""));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

@@ -61,14 +61,14 @@ std::vector<TextSpan> follow(Spans quoted, std::string_view raw, std::size_t off
 /// Cuts out the leftmost, and then the longest, tokens. `keep` gets the text between two, and
 /// its offset.
 template <class Keep>
-void cut(const Fragment& fragment, const TokenTrie& tokens, Spans quoted,
+void cut(const Fragment& fragment, const TokenTrie& tokens, Spans quoted, const Markup& markup,
          std::vector<Piece>& pieces, Keep keep) {
   const std::string_view text = fragment.text;
   std::size_t taken = 0;
   for (std::size_t at = 0; at < text.size();) {
     while (!quoted.empty() && quoted.front().end <= at) quoted = quoted.subspan(1);
     const std::size_t unquoted = quoted.empty() ? text.size() : std::max(quoted.front().begin, at);
-    const AddedToken* token = tokens.longest_prefix(text.substr(at), unquoted - at);
+    const AddedToken* token = tokens.longest_prefix(text.substr(at), unquoted - at, markup);
     if (token == nullptr) {
       ++at;
       continue;
@@ -103,17 +103,18 @@ void TokenTrie::insert(const AddedToken& token) {
   nodes_[node].token = token;
 }
 
-const AddedToken* TokenTrie::longest_prefix(std::string_view text,
-                                            std::size_t special_reach) const {
+const AddedToken* TokenTrie::longest_prefix(std::string_view text, std::size_t special_reach,
+                                            const Markup& markup) const {
   const AddedToken* longest = nullptr;
   const Node* node = nodes_.data();
   for (const char byte : text) {
     const auto child = node->children.find(byte);
     if (child == node->children.end()) break;
     node = &nodes_[child->second];
-    if (node->token && (!node->token->special || node->token->text.size() <= special_reach)) {
-      longest = &*node->token;
-    }
+    if (!node->token) continue;
+    const AddedToken& token = *node->token;
+    const bool is_special = token.special || markup.contains(token.id);
+    if (!is_special || token.text.size() <= special_reach) longest = &token;
   }
   return longest;
 }
@@ -148,17 +149,31 @@ AddedTokens::AddedTokens(const Setting& list, const Vocabulary& vocabulary, Norm
   }
 }
 
-std::vector<Piece> AddedTokens::extract(std::string_view text, Spans quoted) const {
+std::vector<Piece> AddedTokens::extract(std::string_view text, Spans quoted,
+                                        const Markup& markup) const {
   std::vector<Piece> pieces;
   const auto keep = [&](Fragment part, std::size_t) { pieces.emplace_back(std::move(part)); };
-  cut({std::string(text), true}, in_raw_text_, quoted, pieces, [&](Fragment part, std::size_t at) {
-    const std::string_view raw = text.substr(at, part.text.size());
-    const Fragment normalized = normalizer_.normalize(std::move(part));
-    const Spans watched = has_normalized_special_ ? quoted : Spans();
-    cut(normalized, in_normalized_text_, follow(watched, raw, at, normalized.text, normalizer_),
-        pieces, keep);
-  });
+  cut({std::string(text), true}, in_raw_text_, quoted, markup, pieces,
+      [&](Fragment part, std::size_t at) {
+        const std::string_view raw = text.substr(at, part.text.size());
+        const Fragment normalized = normalizer_.normalize(std::move(part));
+        const Spans watched = has_normalized_special_ || !markup.empty() ? quoted : Spans();
+        cut(normalized, in_normalized_text_, follow(watched, raw, at, normalized.text, normalizer_),
+            markup, pieces, keep);
+      });
   return pieces;
+}
+
+Markup AddedTokens::tags_in(std::string_view one, std::string_view other) const {
+  Markup tags;
+  for (const auto& [content, id] : ids_) {
+    const bool is_tag = content.starts_with('<') || content.starts_with('[');
+    if (is_tag && !tokens_.at(id).special && one.find(content) != std::string_view::npos &&
+        other.find(content) != std::string_view::npos) {
+      tags.insert(id);
+    }
+  }
+  return tags;
 }
 
 std::optional<TokenId> AddedTokens::find(std::string_view content) const {

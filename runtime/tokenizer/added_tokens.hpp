@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,12 +26,16 @@ struct AddedToken {
   bool rstrip;
 };
 
+/// Added tokens that are to count as special in quoted text.
+using Markup = std::set<TokenId>;
+
 /// Finds the longest of some tokens that a text starts with.
 class TokenTrie {
 public:
   void insert(const AddedToken& token);
   /// A special token may have at most `special_reach` bytes.
-  const AddedToken* longest_prefix(std::string_view text, std::size_t special_reach) const;
+  const AddedToken* longest_prefix(std::string_view text, std::size_t special_reach,
+                                   const Markup& markup) const;
 
 private:
   struct Node {
@@ -50,7 +55,10 @@ public:
 
   /// The one place where text is recognised as a special token, which it never is where it
   /// overlaps one of the ordered spans in `quoted`. What remains is normalized.
-  std::vector<Piece> extract(std::string_view text, std::span<const TextSpan> quoted) const;
+  std::vector<Piece> extract(std::string_view text, std::span<const TextSpan> quoted,
+                             const Markup& markup) const;
+  /// Those that are not special, but look like tags and stand in both texts.
+  Markup tags_in(std::string_view one, std::string_view other) const;
 
   std::optional<TokenId> find(std::string_view content) const;
   const AddedToken* with_id(TokenId id) const;

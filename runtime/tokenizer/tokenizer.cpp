@@ -34,9 +34,9 @@ struct Tokenizer::Pipeline {
         decoder(file["decoder"]) {}
 
   /// Appends the tokens of the text itself.
-  void encode(std::string_view text, std::span<const TextSpan> quoted,
+  void encode(std::string_view text, std::span<const TextSpan> quoted, const Markup& markup,
               std::vector<TokenId>& ids) const {
-    for (AddedTokens::Piece& piece : added.extract(text, quoted)) {
+    for (AddedTokens::Piece& piece : added.extract(text, quoted, markup)) {
       if (const auto* id = std::get_if<TokenId>(&piece)) {
         ids.push_back(*id);
         continue;
@@ -78,7 +78,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text) const {
   check_text(text);
   const auto& [before, after] = pipeline_->post_processor;
   std::vector<TokenId> ids = before;
-  pipeline_->encode(text, {}, ids);
+  pipeline_->encode(text, {}, {}, ids);
   ids.insert(ids.end(), after.begin(), after.end());
   return ids;
 }
@@ -87,8 +87,14 @@ std::vector<TokenId> Tokenizer::encode_rendered(std::string_view text,
                                                 std::span<const TextSpan> quoted) const {
   check_text(text);
   std::vector<TokenId> ids;
-  pipeline_->encode(text, quoted, ids);
+  pipeline_->encode(text, quoted, markup_, ids);
   return ids;
+}
+
+Tokenizer Tokenizer::guarding(std::string_view chat_template, std::string_view users_text) const {
+  Tokenizer guarded = *this;
+  guarded.markup_ = pipeline_->added.tags_in(chat_template, users_text);
+  return guarded;
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids) const {

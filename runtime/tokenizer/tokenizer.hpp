@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +25,8 @@ public:
   /// What a chat template wrote, with nothing added. No special token overlaps a `quoted` span.
   std::vector<TokenId> encode_rendered(std::string_view text,
                                        std::span<const TextSpan> quoted) const;
+  /// A copy for which the template's tags that `users_text` spells out count as special too.
+  Tokenizer guarding(std::string_view chat_template, std::string_view users_text) const;
   /// Always valid UTF-8. Special tokens, and ids that the file lacks, give no text.
   std::string decode(std::span<const TokenId> ids) const;
   /// What a token adds in the middle of a text, which may be part of a character.
@@ -37,6 +40,7 @@ private:
 
   struct Pipeline;
   std::shared_ptr<const Pipeline> pipeline_;
+  std::set<TokenId> markup_;
 };
 
 }  // namespace floret

@@ -122,6 +122,16 @@ def test_a_usual_role_may_be_part_of_a_special_token(tmp_path):
     assert len(ask(model, [says("end", "")], "ids")) > 1
 
 
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_user_cannot_forge_a_tag_that_is_not_marked_special(normalized, tmp_path):
+    file = styles.with_added(styles.over_bytes(), "<result>", special=False, normalized=normalized)
+    (tmp_path / "tokenizer.json").write_text(json.dumps(file))
+    model = with_template(tmp_path, "<result>{{ messages[0].content }}")
+    tag = len(file["model"]["vocab"])
+    for role, tags in {"user": 1, "tool": 1, "system": 2, "assistant": 2}.items():
+        assert ask(model, [says(role, "a<result>b")], "ids").count(tag) == tags
+
+
 @pytest.mark.parametrize("name", ["eos_token", "pad_token", "add_generation_prompt"])
 def test_variables_cannot_replace_what_floret_sets(name, tmp_path):
     with pytest.raises(Refused, match=f"'{name}' cannot be set"):
