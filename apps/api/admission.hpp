@@ -24,8 +24,8 @@ public:
   /// A 429 unless that many are free, and a 400 if they never can be.
   Places take(int count, int held_already = 0) {
     if (held_already + count > places_) {
-      reject("n", "asks for {} answers, and this server makes {} at once", held_already + count,
-             places_);
+      reject("n", "asks for {} answers in all, and this server makes {} at once",
+             held_already + count, places_);
     }
     std::unique_lock lock(mutex_);
     if (count > free_) throw full();

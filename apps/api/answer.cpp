@@ -11,8 +11,10 @@ namespace {
 std::string new_call_id() { return fmt::format("c{:08x}", random_id() >> 32U); }
 
 /// Part of a character is spelt in escapes, so that different tokens have different names.
-std::string name_of(std::string_view bytes) {
-  if (utf8::valid_size(bytes) == bytes.size()) return std::string(bytes);
+std::string name_of(TokenId id, const Language& language) {
+  const std::string& bytes = language.token_bytes[id];
+  if (bytes.empty()) return std::string(language.tokenizer.special_text(id));
+  if (utf8::valid_size(bytes) == bytes.size()) return bytes;
   std::string name = "bytes:";
   for (const unsigned char byte : bytes) name += fmt::format("\\x{:02x}", byte);
   return name;
@@ -21,7 +23,7 @@ std::string name_of(std::string_view bytes) {
 Json chat_logprobs(std::span<const ScoredToken> tokens, const Language& language) {
   const auto entry = [&](const TokenOdds& odds) {
     const std::string& bytes = language.token_bytes[odds.id];
-    return Json{{"token", name_of(bytes)},
+    return Json{{"token", name_of(odds.id, language)},
                 {"logprob", odds.logprob},
                 {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
   };
@@ -34,7 +36,7 @@ Json chat_logprobs(std::span<const ScoredToken> tokens, const Language& language
 }
 
 Json completion_logprobs(std::span<const ScoredToken> tokens, const Language& language) {
-  const auto name = [&](const TokenOdds& odds) { return name_of(language.token_bytes[odds.id]); };
+  const auto name = [&](const TokenOdds& odds) { return name_of(odds.id, language); };
   Json lists;
   for (const char* key : {"tokens", "token_logprobs", "top_logprobs", "text_offset"})
     lists[key] = Json::array();
@@ -77,6 +79,14 @@ void Answer::begin() {
   if (!request_.is_streamed || std::exchange(is_streaming_, true)) return;
   reply_.begin({.content_type = "text/event-stream",
                 .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
+  if (request_.endpoint != Endpoint::chat) return;
+  // The openai package needs choices to appear in order, and counts the logprobs of a choice's
+  // first chunk twice. Clients join a stream's strings, so the role is sent only here.
+  const Json role{{"role", "assistant"}, {"content", request_.tools ? Json() : Json("")}};
+  for (int index = 0; index < request_.choices(); ++index) {
+    send_chunk(
+        {{"index", index}, {"delta", role}, {"logprobs", nullptr}, {"finish_reason", nullptr}}, {});
+  }
 }
 
 void Answer::add(int choice, Piece piece) {
@@ -84,10 +94,7 @@ void Answer::add(int choice, Piece piece) {
   if (!is_streaming_) {
     choices_[choice].whole.append(std::move(piece));
   } else if (!says_nothing(piece)) {
-    Json chunk = envelope(Json::array({choice_as_json(choice, piece)}));
-    if (request_.streams_usage) chunk["usage"] = nullptr;
-    if (!piece.journey.is_null()) chunk["floret"] = piece.journey;
-    send_event(chunk);
+    send_chunk(choice_as_json(choice, piece), piece.journey);
   }
 }
 
@@ -147,13 +154,10 @@ Json Answer::choice_as_json(int index, const Piece& piece) {
   return choice;
 }
 
-// Clients join a stream's strings, so the role and a call's id and name are sent only once.
 Json Answer::message_of(Choice& choice, const Piece& piece) const {
   Json message = Json::object();
-  if (!std::exchange(choice.has_begun, true)) {
-    const bool may_be_calls_alone =
-        is_streaming_ ? request_.tools.has_value() : !piece.calls.empty();
-    message = {{"role", "assistant"}, {"content", may_be_calls_alone ? Json() : Json("")}};
+  if (!is_streaming_) {
+    message = {{"role", "assistant"}, {"content", piece.calls.empty() ? Json("") : Json()}};
   }
   if (!piece.text.empty()) message["content"] = piece.text;
   for (const ToolCall& call : piece.calls) {
@@ -164,6 +168,13 @@ Json Answer::message_of(Choice& choice, const Piece& piece) const {
     if (is_streaming_) sent["index"] = choice.calls_sent++;
   }
   return message;
+}
+
+void Answer::send_chunk(Json choice, const Json& journey) const {
+  Json chunk = envelope(Json::array({std::move(choice)}));
+  if (request_.streams_usage) chunk["usage"] = nullptr;
+  if (!journey.is_null()) chunk["floret"] = journey;
+  send_event(chunk);
 }
 
 void Answer::send_event(const Json& event) const {

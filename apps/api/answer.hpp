@@ -24,13 +24,13 @@ public:
 private:
   struct Choice {
     Piece whole;
-    bool has_begun = false;
     int calls_sent = 0;
   };
 
   Json envelope(Json choices) const;
   Json choice_as_json(int index, const Piece& piece);
   Json message_of(Choice& choice, const Piece& piece) const;
+  void send_chunk(Json choice, const Json& journey) const;
   void send_event(const Json& event) const;
 
   const CompletionRequest& request_;

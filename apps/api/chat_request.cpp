@@ -109,15 +109,20 @@ Json read_tools(Parameters& body, CompletionRequest& request) {
     for (const std::string& name : names)
       request.openings.push_back(before_arguments(*format, name));
     std::ranges::sort(request.openings);
+    request.closing = after_arguments(*format);
   }
-  request.tools = {*format, std::move(names), is_forced, allows_several};
+  request.tools = {*format, std::move(names), allows_several};
   return tools;
 }
 
 void read_format(Parameters& body, CompletionRequest& request) {
-  const std::string type = body.object("response_format").text("type").value_or("text");
+  Parameters format = body.object("response_format");
+  const std::string type = format.text("type").value_or("text");
+  if (type != "text" && type != "json_object") {
+    reject("response_format", "must have the type text or json_object");
+  }
+  format.finish();  // Some clients add a schema to json_object.
   if (type == "text") return;
-  if (type != "json_object") reject("response_format", "must have the type text or json_object");
   if (request.tools) reject("response_format", "cannot be combined with 'tools'");
   request.openings = {""};
 }

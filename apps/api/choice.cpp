@@ -19,7 +19,7 @@ public:
         // A chat's answer is a text of its own, with no space before its first word.
         text_(language_.tokenizer, request.endpoint == Endpoint::chat ? prompt.first(0) : prompt),
         stops_(request.stops) {
-    if (!request.openings.empty()) grammar_.emplace(request.openings);
+    if (!request.openings.empty()) grammar_.emplace(request.openings, request.closing);
     if (request.tools) calls_.emplace(request.tools->format, request.tools->names);
   }
 
@@ -38,9 +38,7 @@ public:
     if (calls_ && language_.silent_tags.contains(token.id))
       text += language_.silent_tags.at(token.id);
     if (grammar_) grammar_->accept(language_.token_bytes[token.id]);
-    if (grammar_ && grammar_->is_complete() && request_.tools) {
-      text += after_arguments(request_.tools->format);
-    }
+    if (grammar_ && grammar_->is_complete()) text += grammar_->rest_of_closing();
     Piece piece = sort_out(stops_.push(text));
     if (request_.top_logprobs) piece.tokens.push_back(score(token, *request_.top_logprobs));
     characters_ += text.size() - std::ranges::count_if(text, utf8::is_continuation);

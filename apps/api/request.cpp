@@ -152,7 +152,7 @@ CompletionRequest parse_request(Endpoint endpoint, std::string_view text,
   request.is_streamed = body.flag("stream").value_or(false);
   request.streams_usage = body.object("stream_options").flag("include_usage").value_or(false);
   body.ignore({"user", "metadata", "store", "service_tier", "safety_identifier", "prediction",
-               "prompt_cache_key", "prompt_cache_retention"});
+               "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"});
   if (endpoint == Endpoint::chat) {
     read_chat_logprobs(body, request);
     read_chat(body, request);

@@ -14,7 +14,6 @@ enum class Endpoint { chat, completions };
 struct ToolUse {
   ToolFormat format;
   std::set<std::string> names;
-  bool is_forced = false;
   bool allows_several = true;
 };
 
@@ -30,6 +29,7 @@ struct CompletionRequest {
   std::optional<ToolUse> tools;
   /// Those of a Grammar, or none for a free answer.
   std::vector<std::string> openings;
+  std::string closing;
   bool is_streamed = false;
   bool streams_usage = false;
 

@@ -111,10 +111,11 @@ void Service::work_on(Endpoint endpoint, http::Request request, const http::Repl
                       Admission::Places place) try {
   const CompletionRequest wanted =
       parse_request(endpoint, std::exchange(request.body, {}), models_);
+  // Before anything is made for each choice, since a list of prompts can ask for millions.
+  Admission::Places others = admission_.take(wanted.choices() - 1, 1);
   Answer answer(wanted, reply);
   try {
-    const Usage usage = [&, first = std::move(place)] {
-      const Admission::Places others = admission_.take(wanted.choices() - 1, 1);
+    const Usage usage = [&, held = std::pair(std::move(place), std::move(others))] {
       return complete(wanted, gate_.identify(request), reply.client_gone(), answer);
     }();
     answer.finish(usage);

@@ -13,7 +13,12 @@ bool Grammar::accept(std::string_view bytes) {
     openings_ = fitting;
     bytes.remove_prefix(1);
   }
-  return std::ranges::all_of(bytes, [&](char byte) { return object_.accept(byte); });
+  return std::ranges::all_of(bytes, [&](char byte) {
+    if (!object_.is_complete() || closing_.empty()) return object_.accept(byte);
+    if (byte != closing_.front()) return false;
+    closing_.remove_prefix(1);
+    return true;
+  });
 }
 
 }  // namespace floret

@@ -19,6 +19,10 @@ constexpr const char* white_space = " \t\r\n";
 std::optional<ToolCall> parse_call(std::string_view text) try {
   const Json call = parse_ordered_json(text, "the call");
   if (!call.is_object() || !call.value("name", Json()).is_string()) return std::nullopt;
+  // A name alone is a call without arguments, but other members are not to be dropped.
+  if (call.size() > 1 && !call.contains("arguments") && !call.contains("parameters")) {
+    return std::nullopt;
+  }
   Json arguments = call.value("arguments", call.value("parameters", Json::object()));
   if (arguments.is_string()) arguments = parse_ordered_json(arguments.get<std::string>(), "they");
   if (!arguments.is_object()) return std::nullopt;

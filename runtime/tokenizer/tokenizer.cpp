@@ -106,6 +106,11 @@ std::string Tokenizer::bytes_of(TokenId id) const {
   return tokens.empty() ? "" : pipeline_->decoder.bytes_of(tokens.front());
 }
 
+std::string_view Tokenizer::special_text(TokenId id) const {
+  const AddedToken* added = pipeline_->added.with_id(id);
+  return added && added->special ? std::string_view(added->text) : "";
+}
+
 std::optional<TokenId> Tokenizer::find(std::string_view token) const {
   if (const auto id = pipeline_->added.find(token)) return id;
   return pipeline_->model.vocabulary().find(token);

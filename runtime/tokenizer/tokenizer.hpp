@@ -31,6 +31,8 @@ public:
   std::string decode(std::span<const TokenId> ids) const;
   /// What a token adds in the middle of a text, which may be part of a character.
   std::string bytes_of(TokenId id) const;
+  /// How a special token is written. Empty for any other.
+  std::string_view special_text(TokenId id) const;
   std::optional<TokenId> find(std::string_view token) const;
 
 private:

@@ -92,6 +92,16 @@ TEST_CASE("a grammar begins with one of its openings, and bounds white space and
   CHECK(grammar.is_complete());
 }
 
+TEST_CASE("a token may end a grammar's object and begin its closing") {
+  Grammar grammar(no_opening, "}\n</a>");
+  CHECK(grammar.accept(R"({"a": "b)"));
+  CHECK_FALSE(grammar.allows("\"},"));
+  CHECK_FALSE(grammar.allows("\"}}}"));
+  CHECK(grammar.accept("\"}}\n"));
+  CHECK(grammar.is_complete());
+  CHECK(grammar.rest_of_closing() == "</a>");
+}
+
 void check_reads(ToolFormat format, std::string_view answer, std::string_view text,
                  const Calls& calls) {
   CAPTURE(answer);
