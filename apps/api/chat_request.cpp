@@ -43,7 +43,7 @@ std::string read_content(Parameters& message, bool may_be_absent) {
 Json read_call(Parameters call) {
   Parameters function = call.object("function");
   Json arguments = function.take("arguments");
-  if (arguments.is_null() || arguments == "") arguments = Json::object();
+  if (arguments.is_null() || arguments == Json("")) arguments = Json::object();
   try {
     if (arguments.is_string()) arguments = parse_ordered_json(arguments.get<std::string>(), "it");
   } catch (const Error& error) {

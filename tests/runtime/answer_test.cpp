@@ -128,7 +128,7 @@ TEST_CASE("calls between tags are found however the answer is cut") {
   check_reads(format, "One moment.\n" + call + "\n" + call + "\n", "One moment.", {read, read});
   check_reads(format, "<tool_call>{</tool_call>" + call, "<tool_call>{</tool_call>", {read});
   for (const char* text :
-       {"a <tool_ca ", "<tool_call>{\"name\": \"f\"", "<tool_call>[]</tool_call>"}) {
+       {"a <tool_ca ", R"(<tool_call>{"name": "f")", "<tool_call>[]</tool_call>"}) {
     check_reads(format, text, text, {});
   }
 }
