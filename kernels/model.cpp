@@ -59,6 +59,12 @@ Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions option
   state_ = std::move(state);
 }
 
+Model Model::on(DeviceName device) const {
+  ComputeOptions options = state_->options;
+  options.device = device;
+  return {state_->checkpoint, options};
+}
+
 const ModelShape& Model::shape() const { return state_->family->shape; }
 const ComputeOptions& Model::options() const { return state_->options; }
 WeightType Model::weight_type() const { return state_->weight_type; }

@@ -23,6 +23,9 @@ public:
   /// Refuses an unknown architecture, and an option that changes the maths and that Floret lacks.
   Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions options);
 
+  /// The same model, whose blocks, adapters and engines are on another device. They do not mix.
+  Model on(DeviceName device) const;
+
   const ModelShape& shape() const;
   const ComputeOptions& options() const;
   /// The type that matrices are kept in.

@@ -24,11 +24,9 @@ std::string to_string(const Shape& shape);
 /// The bytes of such a tensor. Refuses a negative size and a product that overflows.
 std::size_t byte_count(DType dtype, const Shape& shape);
 
-/// Contiguous, ref-counted elements. A copy shares them, and LibTorch views them in place.
+/// Contiguous, ref-counted elements in main memory. A copy shares them, and so does LibTorch.
 class Tensor {
 public:
-  enum class Device { cpu };
-
   Tensor() = default;
   /// Allocates, aligned to a cache line. The elements are not initialised.
   Tensor(DType dtype, Shape shape);
@@ -41,7 +39,6 @@ public:
   static Tensor concatenate(std::span<const Tensor> parts);
 
   DType dtype() const { return dtype_; }
-  Device device() const { return device_; }
   const Shape& shape() const { return shape_; }
   std::int64_t size(std::size_t dimension) const { return shape_.at(dimension); }
   std::span<std::byte> bytes() const { return {bytes_.get(), byte_count_}; }
@@ -58,7 +55,6 @@ public:
 
 private:
   DType dtype_ = DType::f32;
-  Device device_ = Device::cpu;
   Shape shape_{0};
   std::size_t byte_count_ = 0;
   std::shared_ptr<std::byte> bytes_;

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "runtime/model/device_name.hpp"
 #include "runtime/model/weight_type.hpp"
 
 namespace floret {
@@ -13,6 +14,7 @@ struct ComputeOptions {
   std::optional<WeightType> weights;  ///< Absent keeps the checkpoint's type.
   Kernels kernels = Kernels::tuned;
   int threads = 1;
+  DeviceName device;  ///< A GPU needs the LibTorch kernels.
 };
 
 }  // namespace floret
