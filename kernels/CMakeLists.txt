@@ -8,7 +8,9 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS -O3)
 # These files only call LibTorch, so optimising them further just slows the build.
 set_source_files_properties(
-  experts/built_in_modules.cpp experts/expert.cpp experts/scripted_module.cpp ops/torch_form.cpp
+  experts/built_in_modules.cpp experts/expert.cpp experts/scripted_module.cpp
+  torch/mixing.cpp torch/pages.cpp torch/positions.cpp torch/residence.cpp torch/torch_form.cpp
+  torch/weights.cpp
   PROPERTIES COMPILE_OPTIONS -O1)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_property(SOURCE simd/avx2.cpp simd/avx512.cpp APPEND PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)

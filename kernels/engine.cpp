@@ -52,40 +52,16 @@ Batch batch_of(std::span<const CachedRow> rows, int begin, int end, std::size_t 
   return batch;
 }
 
-/// Calls `action(first_token, position, count, adapter)` for the tokens that lie under a prompt.
-template <class Action>
-void for_each_prompted(const Batch& batch, Action action) {
-  for (const auto& [first, count, adapter] : batch.adapted) {
-    for (const Segment& segment : batch.segments) {
-      const int under = std::min(segment.count, adapter->layout().prompt_length - segment.position);
-      if (under > 0 && segment.first_token >= first && segment.first_token < first + count) {
-        action(segment.first_token, segment.position, under, *adapter);
-      }
-    }
-  }
-}
-
-void add_prompts(const Batch& batch, const Tensor& hidden) {
-  for_each_prompted(batch, [&](int token, int position, int count, const PackedAdapter& adapter) {
-    hidden.slice(token, token + count).add(adapter.prompt().slice(position, position + count));
-  });
-}
-
-/// Consecutive whole sequences, with page tables that count from zero.
+/// Consecutive whole sequences, with page tables that count from zero and that all blocks share.
 struct Group {
   int begin = 0;
   int end = 0;
   int pages = 0;
   std::vector<CachedRow> rows;
-
-  /// For a pass over only the `block`th of the blocks that these adapt.
-  void adapt(const BlockAdapters& adapters, std::size_t block) {
-    if (adapters.empty()) return;
-    for (CachedRow& row : rows) row.adapters = {&adapters[block], 1};
-  }
 };
 
-std::vector<Group> group_rows(std::span<const int> lengths) {
+std::vector<Group> group_rows(std::span<const int> lengths, std::size_t blocks,
+                              const BlockAdapters& adapters) {
   std::vector<Group> groups;
   int token = 0;
   for (const int length : lengths) {
@@ -94,7 +70,7 @@ std::vector<Group> group_rows(std::span<const int> lengths) {
     Group& group = groups.back();
     PageTable table(pages);
     std::iota(table.begin(), table.end(), group.pages);
-    group.rows.push_back({0, length, {std::move(table)}});
+    group.rows.push_back({0, length, std::vector(blocks, table), adapters});
     group.pages += pages;
     group.end = token += length;
   }
@@ -106,11 +82,12 @@ std::vector<Group> group_rows(std::span<const int> lengths) {
 struct Engine::State {
   State(const Model& model, std::size_t pages)
       : shape(model.shape()),
-        threads(model.options().threads),
-        cache({model.cache_type(), shape.kv_heads, shape.head_size}, pages),
-        pool(model.options().kernels == Kernels::tuned ? threads : 1),
-        form(model.options().kernels == Kernels::tuned ? make_tuned_form(pool)
-                                                       : make_torch_form(threads)) {}
+        options(model.options()),
+        pool(is_tuned() ? options.threads : 1),
+        form(is_tuned() ? make_tuned_form(pool) : make_torch_form(options.threads, options.device)),
+        cache(form->make_cache({model.cache_type(), shape.kv_heads, shape.head_size}, pages)) {}
+
+  bool is_tuned() const { return options.kernels == Kernels::tuned; }
 
   void check_loaded_for(const ModelShape& other) const {
     const auto sizes = [](const ModelShape& s) {
@@ -172,21 +149,29 @@ struct Engine::State {
         refuse("a row has {} pages, but {} positions need {}", table.size(),
                row.position + row.count, needed);
       }
-      for (int i = 0; i < needed; ++i) cache.check(table[i]);
+      for (int i = 0; i < needed; ++i) cache->check(table[i]);
     }
   }
 
-  void run_in_place(Blocks blocks, const Tensor& hidden, std::span<const CachedRow> rows,
-                    KvStore& store) const {
-    for_each_slice(hidden, shape.hidden_size, [&](int begin, int end) {
-      const Tensor slice = hidden.slice(begin, end);
-      for (std::size_t i = 0; i < blocks.size(); ++i) {
-        Batch batch = batch_of(rows, begin, end, i);
-        batch.cache = &store;
-        add_prompts(batch, slice);
-        form->run(program_of(*blocks[i]), batch, slice, slice);
+  /// Through the blocks [first, last) of a pass.
+  void run_in_place(Blocks blocks, std::size_t first, std::size_t last, const Tensor& hidden,
+                    std::span<const CachedRow> rows, KvCache& pages) const {
+    const auto run = [&](int begin, int end) {
+      std::vector<Stage> stages;
+      stages.reserve(last - first);
+      for (std::size_t i = first; i < last; ++i) {
+        stages.push_back({program_of(*blocks[i]), batch_of(rows, begin, end, i)});
+        stages.back().batch.cache = &pages;
       }
-    });
+      const Tensor slice = hidden.slice(begin, end);
+      form->run(stages, slice, slice);
+    };
+    // A GPU is best given all the tokens at once.
+    if (is_tuned()) {
+      for_each_slice(hidden, shape.hidden_size, run);
+    } else if (hidden.size(0) > 0) {
+      run(0, static_cast<int>(hidden.size(0)));
+    }
   }
 
   /// For a program without attention or rotary, whose tokens are independent.
@@ -209,10 +194,10 @@ struct Engine::State {
   }
 
   ModelShape shape;
-  int threads;
-  KvStore cache;
+  ComputeOptions options;
   ThreadPool pool;
   std::unique_ptr<Form> form;
+  std::unique_ptr<KvCache> cache;
 };
 
 Engine::Engine(const Model& model, std::size_t cache_pages)
@@ -232,7 +217,7 @@ Tensor Engine::step(Blocks blocks, const Tensor& hidden, std::span<const CachedR
 
   const ThreadPool::Pass pass(state_->pool);
   Tensor output = hidden.clone();
-  state_->run_in_place(blocks, output, rows, state_->cache);
+  state_->run_in_place(blocks, 0, blocks.size(), output, rows, *state_->cache);
   return output;
 }
 
@@ -244,13 +229,14 @@ Tensor Engine::forward(Blocks blocks, const Tensor& hidden, std::span<const int>
 
   const ThreadPool::Pass pass(state_->pool);
   Tensor output = hidden.clone();
-  for (Group& group : group_rows(lengths)) {
-    // It is step() over pages of its own, which one block after another overwrites.
-    KvStore pages(state_->cache.layout(), group.pages);
+  // It is step() over pages of its own, which one block after another overwrites. So if the tokens
+  // go in slices, all must pass a block before any begins the next.
+  const std::size_t at_once = state_->is_tuned() ? 1 : blocks.size();
+  for (const Group& group : group_rows(lengths, blocks.size(), adapters)) {
+    const auto pages = state_->form->make_cache(state_->cache->layout(), group.pages);
     const Tensor tokens = output.slice(group.begin, group.end);
-    for (std::size_t i = 0; i < blocks.size(); ++i) {
-      group.adapt(adapters, i);
-      state_->run_in_place(blocks.subspan(i, 1), tokens, group.rows, pages);
+    for (std::size_t i = 0; i < blocks.size(); i += at_once) {
+      state_->run_in_place(blocks, i, i + at_once, tokens, group.rows, *pages);
     }
   }
   return output;
@@ -268,25 +254,19 @@ Tensor Engine::backward(const Block& block, const Tensor& hidden, const Tensor& 
   std::ranges::fill(sums.values().floats(), 0.0F);
 
   std::vector<Tensor> gradients;
-  for (Group& group : group_rows(lengths)) {
-    group.adapt(adapter, 0);
-    const Batch batch = batch_of(group.rows, 0, group.end - group.begin, 0);
-    const Tensor input = hidden.slice(group.begin, group.end).clone();
-    add_prompts(batch, input);
-    const Tensor& gradient = gradients.emplace_back(
-        input_gradient(program_of(block), batch, input,
-                       output_gradient.slice(group.begin, group.end), sums, state_->threads));
-    for_each_prompted(batch, [&](int token, int, int count, const PackedAdapter&) {
-      sums.prompt().slice(0, count).add(gradient.slice(token, token + count));
-    });
+  for (const Group& group : group_rows(lengths, 1, adapter)) {
+    gradients.push_back(input_gradient(
+        program_of(block), batch_of(group.rows, 0, group.end - group.begin, 0),
+        hidden.slice(group.begin, group.end), output_gradient.slice(group.begin, group.end), sums,
+        state_->options.threads, state_->options.device));
   }
   return Tensor::concatenate(gradients);
 }
 
-void Engine::copy_page(PageId from, PageId to) { state_->cache.copy(from, to); }
+void Engine::copy_page(PageId from, PageId to) { state_->cache->copy(from, to); }
 
 void Engine::release_pages(std::span<const PageId> pages) {
-  for (const PageId page : pages) state_->cache.release(page);
+  for (const PageId page : pages) state_->cache->release(page);
 }
 
 Tensor Engine::look_up(const Ends& ends, std::span<const TokenId> ids) {
@@ -311,7 +291,7 @@ Tensor Engine::embed_backward(const Ends& ends, const Tensor& vectors,
   state_->check_hidden(output_gradient, vectors.size(0));
   if (!ends.embedding_norm) return output_gradient;
   return input_gradient(program_of(*ends.embedding_norm), {}, ends.place(vectors, 0),
-                        output_gradient, {}, state_->threads);
+                        output_gradient, {}, state_->options.threads);
 }
 
 Tensor Engine::logits(const Ends& ends, const Tensor& hidden) {
@@ -329,9 +309,9 @@ double Engine::loss(const Ends& ends, const Tensor& hidden, std::span<const Toke
   double total = 0;
   // Each slice widens the head's weights twice, so these are as long as slices get.
   State::for_each_slice(hidden, 1, [&](int begin, int end) {
-    total += cross_entropy(head_of(ends), hidden.slice(begin, end),
-                           targets.subspan(begin, end - begin), weight,
-                           wants_gradient ? gradient.slice(begin, end) : gradient, state_->threads);
+    total += cross_entropy(
+        head_of(ends), hidden.slice(begin, end), targets.subspan(begin, end - begin), weight,
+        wants_gradient ? gradient.slice(begin, end) : gradient, state_->options.threads);
   });
   return total;
 }

@@ -11,12 +11,12 @@ namespace floret {
 
 /// Runs a model's passes, one at a time, on threads, scratch and KV storage of its own.
 /// Activations are float32 and ragged: [tokens, hidden], one row's tokens after another's.
-/// No input is changed, so a pass that threw can be run again.
+/// No input is changed, so a pass that threw can be run again. A full GPU is Fault::busy.
 class Engine {
 public:
   using Blocks = std::span<const std::shared_ptr<const Block>>;
 
-  /// Pages take memory from their first use until they are released.
+  /// On the CPU, pages take memory from their first use until they are released; on a GPU, always.
   Engine(const Model& model, std::size_t cache_pages);
   Engine(Engine&& other) noexcept;
   Engine& operator=(Engine&& other) noexcept;

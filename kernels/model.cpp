@@ -28,12 +28,17 @@ struct Model::State {
 
   Loader survey() const { return {*checkpoint, family->prefix, options.weights}; }
 
+  /// Where blocks and adapters are resident. The tuned form reads them as they are packed.
+  std::optional<DeviceName> residence() const {
+    return options.kernels == Kernels::libtorch ? std::optional(options.device) : std::nullopt;
+  }
+
   template <class Build>
-  auto load(Build build) const {
+  auto load(Build build, std::optional<DeviceName> device = {}) const {
     Loader loader = survey();
     build(loader);
     ThreadPool pool(options.threads);
-    loader.start_packing(pool);
+    loader.start_packing(pool, device);
     auto loaded = build(loader);
     loaded->shape = family->shape;
     return loaded;
@@ -43,6 +48,9 @@ struct Model::State {
 Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions options) {
   if (options.threads < 1 || options.threads > max_threads) {
     refuse("threads is {}, but must be from 1 to {}", options.threads, max_threads);
+  }
+  if (!options.device.is_cpu() && options.kernels == Kernels::tuned) {
+    refuse("the tuned kernels run only on the CPU, not on {}", to_string(options.device));
   }
   auto state = std::make_shared<State>();
   state->family =
@@ -81,10 +89,12 @@ std::size_t Model::page_bytes() const {
 
 std::shared_ptr<const Block> Model::load_block(int index) const {
   state_->check_block(index);
-  return state_->load([&](Loader& loader) { return state_->family->block(loader, index); });
+  return state_->load([&](Loader& loader) { return state_->family->block(loader, index); },
+                      state_->residence());
 }
 
 std::shared_ptr<const Ends> Model::load_ends(const AdapterPart& adapter) const {
+  if (!options().device.is_cpu()) refuse("the embeddings and the head run only on the CPU");
   const auto ends = state_->load(
       [&](Loader& loader) { return std::make_shared<Ends>(state_->family->ends(loader)); });
   ends->adapt(adapter);
@@ -107,7 +117,8 @@ HeldPart Model::pack_adapter(int block, const AdapterPart& part) const {
   if (layout.prompt_length > 0 && layout.hidden_size != shape().hidden_size) {
     refuse("the prompt is {} wide, but the model {}", layout.hidden_size, shape().hidden_size);
   }
-  const auto packed = std::make_shared<const PackedAdapter>(part, state_->sites[block]);
+  const auto packed =
+      std::make_shared<const PackedAdapter>(part, state_->sites[block], state_->residence());
   return {packed, layout.size(), packed->bytes()};
 }
 

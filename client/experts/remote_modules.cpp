@@ -5,7 +5,7 @@
 
 #include <torch/csrc/autograd/custom_function.h>
 
-#include "kernels/ops/torch_bridge.hpp"
+#include "kernels/torch/bridge.hpp"
 
 namespace floret {
 namespace {

@@ -31,8 +31,6 @@ struct Panels {
   float* at(int panel, std::ptrdiff_t feature) const { return rows[panel] + feature * panel_width; }
 };
 
-Rows rows_of(const Tensor& matrix) { return {matrix.floats().data(), matrix.size(1)}; }
-
 /// Adds weights [outputs][depth] times the tokens to sums [outputs][tokens].
 void multiply(Rows weights, int outputs, int depth, const Panels& tokens, Rows sums,
               const Multiplier& multiplier) {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "kernels/ops/torch_bridge.hpp"
+#include "kernels/torch/bridge.hpp"
 #include "runtime/experts/expert_options.hpp"
 #include "runtime/experts/expert_schema.hpp"
 

@@ -1,6 +1,3 @@
-#include <bit>
-#include <cmath>
-
 #include "kernels/families/registry.hpp"
 
 namespace floret {
@@ -22,17 +19,6 @@ struct BloomBlock final : Block {
   Norm attention_norm, mlp_norm;
   Linear qkv, out, up, down;
 };
-
-/// A geometric series down to 2^-8 for a power of two of heads. Any more take the steps between.
-std::vector<float> alibi_slopes(int heads) {
-  const auto series = static_cast<int>(std::bit_floor(static_cast<unsigned>(heads)));
-  std::vector<float> slopes(heads);
-  for (int head = 0; head < heads; ++head) {
-    const double step = head < series ? head + 1 : head - series + 0.5;
-    slopes[head] = static_cast<float>(std::exp2(-8 * step / series));
-  }
-  return slopes;
-}
 
 class Bloom final : public Family {
 public:
@@ -61,7 +47,7 @@ public:
     block->normed_residual = normed_residual_;
     block->attention_norm = load_norm(loader, "input_layernorm");
     block->qkv = loader.linear("self_attention.query_key_value", hidden, 3 * hidden,
-                               {.bias = true, .interleaved_heads = heads});
+                               {.bias = true, .interleaving = {heads}});
     block->out = loader.linear("self_attention.dense", hidden, hidden, {.bias = true});
     block->mlp_norm = load_norm(loader, "post_attention_layernorm");
     block->up = loader.linear("mlp.dense_h_to_4h", hidden, 4 * hidden, {.bias = true});

@@ -1,10 +1,21 @@
 #include "kernels/families/family.hpp"
 
+#include <bit>
 #include <cmath>
 
 namespace floret {
 
 float usual_scale(int head_size) { return static_cast<float>(1 / std::sqrt(head_size)); }
+
+std::vector<float> alibi_slopes(int heads) {
+  const auto series = static_cast<int>(std::bit_floor(static_cast<unsigned>(heads)));
+  std::vector<float> slopes(heads);
+  for (int head = 0; head < heads; ++head) {
+    const double step = head < series ? head + 1 : head - series + 0.5;
+    slopes[head] = static_cast<float>(std::exp2(-8 * step / series));
+  }
+  return slopes;
+}
 
 Activation read_activation(const Config& config, const std::string& key, const char* fallback) {
   const std::string name = config.text(key, fallback);

@@ -41,8 +41,11 @@ protected:
 
 /// One over the root of the head size.
 float usual_scale(int head_size);
+/// A geometric series down to 2^-8 for a power of two of heads. Any more take the steps between.
+std::vector<float> alibi_slopes(int heads);
 Activation read_activation(const Config& config, const std::string& key, const char* fallback);
 /// From either spelling: "rope_parameters", or "rope_theta" and "rope_scaling".
-Rotary read_rotary(const Config& config, int head_size, int context_length);
+Rotary read_rotary(const Config& config, int head_size, int context_length,
+                   double usual_theta = 10000);
 
 }  // namespace floret

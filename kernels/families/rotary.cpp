@@ -69,7 +69,7 @@ Config find_rope_section(const Config& config) {
 
 }  // namespace
 
-Rotary read_rotary(const Config& config, int head_size, int context_length) {
+Rotary read_rotary(const Config& config, int head_size, int context_length, double usual_theta) {
   const Config rope = find_rope_section(config);
   const auto holder = [&](const char* key) -> const Config& {
     return rope.has(key) ? rope : config;
@@ -81,7 +81,7 @@ Rotary read_rotary(const Config& config, int head_size, int context_length) {
     config.reject("rope_interleaved", "Floret pairs the two halves of a head");
   }
   if (head_size % 2 != 0) config.reject("head_dim", "rotary positions need heads of an even size");
-  const double theta = holder("rope_theta").number("rope_theta", 10000);
+  const double theta = holder("rope_theta").number("rope_theta", usual_theta);
   if (theta <= 1) holder("rope_theta").reject("rope_theta", "must be more than 1");
 
   // In float32, as in transformers: a long context multiplies any difference in rounding.

@@ -8,8 +8,23 @@
 #include "runtime/base/error.hpp"
 
 namespace floret {
+namespace {
 
 using nlohmann::json;
+
+bool is_count(const json& value) {
+  return value.is_number_integer() && value.get<double>() >= 0 &&
+         value.get<double>() <= Config::size_limit;
+}
+
+template <class Check>
+auto is_list_of(Check check) {
+  return [check](const json& list) {
+    return list.is_array() && std::all_of(list.begin(), list.end(), check);
+  };
+}
+
+}  // namespace
 
 Config::Config(const json& object, std::string file, std::string path)
     : object_(&object), file_(std::move(file)), path_(std::move(path)) {}
@@ -18,6 +33,8 @@ const json* Config::find(const std::string& key) const {
   const auto found = object_->find(key);
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
+
+bool Config::is_null(const std::string& key) const { return object_->contains(key) && !has(key); }
 
 void Config::reject(const std::string& key, std::string_view expected) const {
   const json* const value = find(key);
@@ -45,6 +62,10 @@ int Config::size(const std::string& key, std::optional<int> fallback, int limit)
   return read(key, fallback, check, fmt::format("a whole number from 1 to {}", limit));
 }
 
+int Config::count(const std::string& key, int fallback) const {
+  return read<int>(key, fallback, is_count, fmt::format("a whole number from 0 to {}", size_limit));
+}
+
 int Config::divisor(const std::string& key, int whole, std::optional<int> fallback) const {
   const int value = size(key, fallback, head_limit);
   if (whole % value != 0) reject(key, fmt::format("must divide {}", whole));
@@ -67,6 +88,16 @@ bool Config::flag(const std::string& key, bool fallback) const {
 
 std::string Config::text(const std::string& key, std::optional<std::string> fallback) const {
   return read(key, std::move(fallback), std::mem_fn(&json::is_string), "a string");
+}
+
+std::vector<int> Config::counts(const std::string& key) const {
+  using List = std::vector<int>;
+  return read<List>(key, List{}, is_list_of(is_count), "a list of whole numbers from 0");
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  using List = std::vector<std::string>;
+  return read<List>(key, List{}, is_list_of(std::mem_fn(&json::is_string)), "a list of strings");
 }
 
 Config Config::section(const std::string& key) const {

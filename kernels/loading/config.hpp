@@ -21,11 +21,15 @@ public:
   Config(const nlohmann::json& object, std::string file, std::string path = "");
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
+  /// For the few keys whose null means something else than their absence.
+  bool is_null(const std::string& key) const;
   /// The first of a key's spellings that is present, else the last.
   std::string spelling(const std::vector<std::string>& keys) const;
 
   /// A whole number from 1 to `limit`.
   int size(const std::string& key, std::optional<int> fallback = {}, int limit = size_limit) const;
+  /// The same, from 0.
+  int count(const std::string& key, int fallback) const;
   /// A size that divides `whole`, such as a head count.
   int divisor(const std::string& key, int whole, std::optional<int> fallback = {}) const;
   /// A number that is positive, and stays so as a float.
@@ -34,6 +38,9 @@ public:
   bool has_nonzero(const std::string& key) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
+  /// An absent list reads as an empty one.
+  std::vector<int> counts(const std::string& key) const;
+  std::vector<std::string> texts(const std::string& key) const;
   /// An absent section reads as an empty one.
   Config section(const std::string& key) const;
   bool empty() const;

@@ -8,6 +8,7 @@
 
 #include "kernels/storage/mapping.hpp"
 #include "kernels/threads/thread_pool.hpp"
+#include "kernels/torch/residence.hpp"
 #include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
 
@@ -26,16 +27,12 @@ struct Run {
 };
 
 std::vector<Run> find_runs(int outputs, const Stored& stored, int longest) {
-  const int heads = std::max(1, stored.interleaved_heads);
-  const int kinds = stored.interleaved_heads > 0 ? 3 : 1;
-  const int size = outputs / heads / kinds;
+  const int piece = stored.interleaving.piece_of(outputs);
   std::vector<Run> runs;
-  for (int head = 0; head < heads; ++head) {
-    for (int kind = 0; kind < kinds; ++kind) {
-      for (int done = 0; done < size; done += longest) {
-        runs.push_back({(head * kinds + kind) * size + done, (kind * heads + head) * size + done,
-                        std::min(longest, size - done)});
-      }
+  for (int first = 0; first < outputs; first += piece) {
+    for (int from = first; from < first + piece; from += longest) {
+      runs.push_back({from, stored.interleaving.column_of(from, outputs),
+                      std::min(longest, first + piece - from)});
     }
   }
   return runs;
@@ -46,10 +43,11 @@ std::vector<Run> find_runs(int outputs, const Stored& stored, int longest) {
 Loader::Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<WeightType> type)
     : checkpoint_(checkpoint), prefix_(std::move(prefix)), type_(type) {}
 
-void Loader::start_packing(ThreadPool& pool) {
+void Loader::start_packing(ThreadPool& pool, std::optional<DeviceName> device) {
   checkpoint_.prefetch(names_);
   memory_ = reserve_memory(matrix_bytes_, PageSize::huge);
   pool_ = &pool;
+  device_ = device;
   scope_.clear();
   sites_.clear();
   matrix_bytes_ = 0;
@@ -58,38 +56,54 @@ void Loader::start_packing(ThreadPool& pool) {
 
 Linear Loader::fused(const std::vector<Part>& parts, int inputs, Stored stored) {
   std::vector<Columns> columns;
-  int outputs = 0;
-  for (const Part& part : parts) {
-    Shape shape{part.outputs, inputs};
-    if (stored.inputs_first) std::ranges::reverse(shape);
-    columns.push_back({require(part.module + ".weight", shape), 0, part.outputs});
-    outputs += part.outputs;
-  }
-  Linear layer{matrix(columns, inputs, stored, type_), {}, static_cast<int>(sites_.size())};
-  const auto kind = stored.inputs_first ? Layer::Kind::conv1d : Layer::Kind::linear;
-  for (int first = 0; const Part& part : parts) {
-    sites_.push_back({{prefix_ + scope_ + part.module, inputs, part.outputs, kind},
-                      layer.number,
-                      outputs,
-                      first,
-                      stored.interleaved_heads});
-    first += part.outputs;
-  }
-  if (!stored.bias) return layer;
-
-  layer.bias.resize(round_up(outputs, panel_width));
-  int first = 0;
-  for (std::size_t i = 0; i < parts.size(); first += parts[i++].outputs) {
-    const std::vector<float> bias = read_vector(parts[i].module + ".bias", parts[i].outputs);
-    for (const Run& run : find_runs(parts[i].outputs, stored, outputs)) {
-      std::copy_n(&bias[run.from], run.count, &layer.bias[first + run.to]);
-    }
-  }
+  columns.reserve(parts.size());
+  for (const Part& part : parts)
+    columns.push_back(whole(part.module, inputs, part.outputs, stored));
+  Linear layer = assemble(parts, columns, inputs, stored, type_);
+  if (stored.bias) layer.bias = read_bias(parts, stored);
+  if (device_) move_to(*device_, layer);
   return layer;
 }
 
 Linear Loader::linear(const std::string& module, int inputs, int outputs, Stored stored) {
   return fused({{module, outputs}}, inputs, stored);
+}
+
+Mixture Loader::mixture(const MixtureNames& names, int experts, int width, int inner,
+                        Activation activation) {
+  // transformers can also save a mixture as it holds it: under "mlp", with its experts stacked.
+  const std::string stored = has(names.module + ".gate") || !has("mlp.gate") ? names.module : "mlp";
+  const bool is_stacked = checkpoint_.find(resolve(stored + ".experts.down_proj")).has_value();
+  const auto layer_of = [&](int expert, const std::vector<std::string>& matrices,
+                            const std::string& stack, int inputs, int outputs) {
+    const std::int64_t all_outputs = std::ssize(matrices) * outputs;
+    std::vector<Part> parts;
+    std::vector<Columns> columns;
+    for (const std::string& matrix : matrices) {
+      const std::string name = fmt::format(".experts.{}.{}", expert, matrix);
+      parts.push_back({names.module + name, outputs});
+      if (!is_stacked) columns.push_back(whole(stored + name, inputs, outputs));
+    }
+    if (is_stacked) {
+      const Found tensor = require(stored + ".experts." + stack, {experts, all_outputs, inputs});
+      columns.push_back({tensor, expert * all_outputs, static_cast<int>(all_outputs)});
+    }
+    return assemble(parts, columns, inputs, {}, type_);
+  };
+
+  Mixture mixture;
+  // It is small, and an error in it would choose other experts.
+  mixture.router =
+      assemble({{names.module + ".gate", experts}}, {whole(stored + ".gate", width, experts)},
+               width, {}, unquantized_type());
+  for (int index = 0; index < experts; ++index) {
+    GatedMlp& expert = mixture.experts.emplace_back();
+    expert.gate_up = layer_of(index, {names.gate, names.up}, "gate_up_proj", width, inner);
+    expert.down = layer_of(index, {names.down}, "down_proj", inner, width);
+    expert.activation = activation;
+  }
+  if (device_) move_to(*device_, mixture);
+  return mixture;
 }
 
 TokenColumns Loader::vocabulary(const std::string& module, int width, int tokens) {
@@ -105,14 +119,13 @@ TokenColumns Loader::vocabulary(const std::string& module, int width, int tokens
 }
 
 PackedMatrix Loader::table(const std::string& module, int width, int columns) {
-  const Found tensor = require(module + ".weight", {columns, width});
-  return matrix({{tensor, 0, columns}}, width, {},
-                type_ && is_quantized(*type_) ? std::nullopt : type_);
+  return matrix({whole(module, width, columns)}, width, {}, unquantized_type());
 }
 
 Norm Loader::norm(const std::string& module, Norm::Kind kind, int width, float epsilon) {
   Norm norm{kind, epsilon, read_vector(module + ".weight", width)};
   if (kind == Norm::Kind::layer) norm.bias = read_vector(module + ".bias", width);
+  if (device_) move_to(*device_, norm);
   return norm;
 }
 
@@ -155,6 +168,44 @@ Loader::Found Loader::require(const std::string& name, const Shape& shape) {
   return {full, entry->dtype};
 }
 
+Loader::Columns Loader::whole(const std::string& module, int inputs, int outputs,
+                              const Stored& stored) {
+  Shape shape{outputs, inputs};
+  if (stored.inputs_first) std::ranges::reverse(shape);
+  return {require(module + ".weight", shape), 0, outputs};
+}
+
+Linear Loader::assemble(const std::vector<Part>& parts, const std::vector<Columns>& columns,
+                        int inputs, const Stored& stored, std::optional<WeightType> wanted) {
+  Linear layer{matrix(columns, inputs, stored, wanted), {}, static_cast<int>(sites_.size())};
+  int outputs = 0;
+  for (const Part& part : parts) outputs += part.outputs;
+  const auto kind = stored.inputs_first ? Layer::Kind::conv1d : Layer::Kind::linear;
+  for (int first = 0; const Part& part : parts) {
+    sites_.push_back({{prefix_ + scope_ + part.module, inputs, part.outputs, kind},
+                      layer.number,
+                      outputs,
+                      first,
+                      stored.interleaving});
+    first += part.outputs;
+  }
+  return layer;
+}
+
+std::vector<float> Loader::read_bias(const std::vector<Part>& parts, const Stored& stored) {
+  std::vector<float> bias;
+  for (const Part& part : parts) {
+    const std::vector<float> own = read_vector(part.module + ".bias", part.outputs);
+    const std::size_t first = bias.size();
+    bias.resize(first + own.size());
+    for (const Run& run : find_runs(part.outputs, stored, part.outputs)) {
+      std::copy_n(&own[run.from], run.count, &bias[first + run.to]);
+    }
+  }
+  bias.resize(round_up<std::size_t>(bias.size(), panel_width));
+  return bias;
+}
+
 std::vector<float> Loader::read_vector(const std::string& name, int size) {
   const Found found = require(name, {size});
   std::vector<float> floats(size);
@@ -191,6 +242,10 @@ PackedMatrix Loader::matrix(const std::vector<Columns>& parts, int inputs, const
   return matrix;
 }
 
+std::optional<WeightType> Loader::unquantized_type() const {
+  return type_ && is_quantized(*type_) ? std::nullopt : type_;
+}
+
 PackedMatrix Loader::allocate(WeightType type, int inputs, int outputs) {
   if (!first_type_) first_type_ = type;
   const std::size_t offset = matrix_bytes_;
@@ -210,8 +265,8 @@ PackedCache Loader::cache_for(const std::vector<Columns>& parts, WeightType type
   edition += checkpoint_.config().dump();
   Repository& repository = checkpoint_.repository();
   const auto place = std::filesystem::absolute(repository.local_path("config.json"));
-  return {fmt::format("{}-{:x}/{}.{}.{}", repository.name(), hash_value(place),
-                      parts.front().tensor.name, outputs, name_of(type)),
+  return {fmt::format("{}-{:x}/{}.{}.{}.{}", repository.name(), hash_value(place),
+                      parts.front().tensor.name, parts.front().first, outputs, name_of(type)),
           edition};
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/loading/packed_cache.hpp"
+#include "kernels/ops/feed_forward.hpp"
 #include "kernels/ops/packed_adapter.hpp"
 #include "kernels/ops/token_columns.hpp"
 #include "runtime/checkpoint/checkpoint.hpp"
@@ -17,7 +18,15 @@ class ThreadPool;
 struct Stored {
   bool bias = false;
   bool inputs_first = false;  ///< [inputs, outputs], as GPT-2's Conv1D has it.
-  int interleaved_heads = 0;  ///< Each of so many heads has its query, key and value together.
+  Interleaving interleaving;
+};
+
+/// What a family calls a mixture, and the matrices of each of its experts.
+struct MixtureNames {
+  std::string module;
+  std::string gate;
+  std::string up;
+  std::string down;
 };
 
 /// Gives a family its weights by name, and refuses a missing or wrongly shaped tensor.
@@ -36,7 +45,8 @@ public:
   Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<WeightType> type);
 
   /// Ends the survey, and fetches what it found. From here on weights are real.
-  void start_packing(ThreadPool& pool);
+  /// With a device, linear layers and norms become resident there.
+  void start_packing(ThreadPool& pool, std::optional<DeviceName> device = {});
 
   /// The memory that the weights asked for take.
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
@@ -51,6 +61,9 @@ public:
   /// One layer that computes the outputs of several, side by side.
   Linear fused(const std::vector<Part>& parts, int inputs, Stored stored = {});
   Linear linear(const std::string& module, int inputs, int outputs, Stored stored = {});
+  /// The router and the experts, which may be stored one by one or stacked.
+  Mixture mixture(const MixtureNames& names, int experts, int width, int inner,
+                  Activation activation);
   /// One column for each token.
   TokenColumns vocabulary(const std::string& module, int width, int tokens);
   /// Columns that are only looked up, and too few to be worth quantizing.
@@ -70,15 +83,21 @@ private:
   /// Some of a tensor's outputs.
   struct Columns {
     Found tensor;
-    int first;
+    std::int64_t first;
     int count;
   };
 
   std::string resolve(const std::string& name) const;
   Found require(const std::string& name, const Shape& shape);
+  Columns whole(const std::string& module, int inputs, int outputs, const Stored& stored = {});
+  /// In main memory, and without its bias.
+  Linear assemble(const std::vector<Part>& parts, const std::vector<Columns>& columns, int inputs,
+                  const Stored& stored, std::optional<WeightType> wanted);
+  std::vector<float> read_bias(const std::vector<Part>& parts, const Stored& stored);
   std::vector<float> read_vector(const std::string& name, int size);
   PackedMatrix matrix(const std::vector<Columns>& parts, int inputs, const Stored& stored,
                       std::optional<WeightType> wanted);
+  std::optional<WeightType> unquantized_type() const;
   PackedMatrix allocate(WeightType type, int inputs, int outputs);
   PackedCache cache_for(const std::vector<Columns>& parts, WeightType type) const;
   void pack(const Columns& columns, const Stored& stored, int first, PackedMatrix& matrix);
@@ -93,6 +112,7 @@ private:
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_bytes_ = 0;
   ThreadPool* pool_ = nullptr;  ///< Null during the survey.
+  std::optional<DeviceName> device_;
   std::shared_ptr<std::byte> memory_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "kernels/ops/packed_adapter.hpp"
 #include "kernels/storage/kv_store.hpp"
+#include "runtime/model/device_name.hpp"
 #include "runtime/model/model_shape.hpp"
 
 namespace floret {
@@ -28,35 +29,67 @@ struct Adapted {
 /// What the ops need to know of the tokens that pass through one block.
 struct Batch {
   std::vector<Segment> segments;
-  KvStore* cache = nullptr;
+  KvCache* cache = nullptr;  ///< One that the form made.
   std::vector<Adapted> adapted;
+
+  /// Calls `action(first_token, position, count, adapter)` for the tokens that lie under a prompt.
+  template <class Action>
+  void for_each_prompted(Action action) const {
+    for (const auto& [first, count, adapter] : adapted) {
+      for (const Segment& segment : segments) {
+        const int under =
+            std::min(segment.count, adapter->layout().prompt_length - segment.position);
+        if (under > 0 && segment.first_token >= first && segment.first_token < first + count) {
+          action(segment.first_token, segment.position, under, *adapter);
+        }
+      }
+    }
+  }
+
+  void add_prompts(const Tensor& hidden) const {
+    for_each_prompted([&](int token, int position, int count, const PackedAdapter& adapter) {
+      hidden.slice(token, token + count).add(adapter.prompt().slice(position, position + count));
+    });
+  }
 };
 
 /// A function written in ops, such as a block.
 using Program = std::function<Value(Ops&, Value)>;
+
+struct Stage {
+  Program program;
+  Batch batch;
+};
 
 /// One way to compute every op.
 class Form {
 public:
   virtual ~Form() = default;
 
-  /// Both tensors are float32 [tokens, width]. They may be the same one.
-  virtual void run(const Program& program, const Batch& batch, const Tensor& input,
-                   const Tensor& output) = 0;
+  virtual std::unique_ptr<KvCache> make_cache(const KvLayout& layout, std::size_t pages) const = 0;
+
+  /// Takes the same tokens through one stage after another. A stage's deep prompts may be added to
+  /// its input in place. Both tensors are float32 [tokens, width], and may be the same one.
+  virtual void run(std::span<const Stage> stages, const Tensor& input, const Tensor& output) = 0;
+
+  void run(const Program& program, const Batch& batch, const Tensor& input, const Tensor& output) {
+    const Stage stage{program, batch};
+    run({&stage, 1}, input, output);
+  }
 };
 
 class ThreadPool;
 
 /// SIMD kernels that sum each element in one fixed order. The pool must outlive the form.
 std::unique_ptr<Form> make_tuned_form(ThreadPool& pool);
-/// LibTorch's operators: the reference.
-std::unique_ptr<Form> make_torch_form(int threads);
+/// LibTorch's operators: the reference, and what a GPU runs.
+std::unique_ptr<Form> make_torch_form(int threads, DeviceName device = {});
 
 /// The gradient of a program's input, by LibTorch. The batch has whole sequences, no cache and at
-/// most one adapter, whose low ranks' gradients are added to `adapter_gradient`.
+/// most one adapter, whose gradients are added to `adapter_gradient`.
 Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& input,
                       const Tensor& output_gradient, const AdapterPart& adapter_gradient,
-                      int threads);
+                      int threads, DeviceName device = {});
 
 /// The summed cross-entropy of the logits that a program makes of each row, by LibTorch.
 /// Unless `gradient` is empty, it gets `weight` times the gradient of the input.

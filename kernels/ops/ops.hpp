@@ -1,19 +1,26 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <memory>
 #include <vector>
 
 #include "kernels/storage/packed_matrix.hpp"
 
 namespace floret {
 
+/// Weights that LibTorch holds, in a device's own memory.
+struct Resident;
+
 /// y = x W + b.
 struct Linear {
   PackedMatrix weight;
-  std::vector<float> bias;  ///< Empty, or padded to whole panels.
-  int number = -1;          ///< Among its block's, by which an adapter finds it.
+  std::vector<float> bias;                   ///< Empty, or padded to whole panels.
+  int number = -1;                           ///< Among its block's, by which an adapter finds it.
+  std::shared_ptr<const Resident> resident;  ///< With it, `weight` keeps only its sizes.
 };
 
+/// A row that is wider than the weight is normalised in pieces, such as heads.
 struct Norm {
   enum class Kind { layer, rms };
 
@@ -21,6 +28,7 @@ struct Norm {
   float epsilon = 0;
   std::vector<float> weight;
   std::vector<float> bias;  ///< Empty for an RMS norm.
+  std::shared_ptr<const Resident> resident;
 };
 
 /// Turns element i of each head's first half with element i of its second.
@@ -38,6 +46,12 @@ struct Attention {
   int head_size = 0;
   float scale = 1;
   std::vector<float> slopes;  ///< ALiBi: what a head's score loses per position back. Or empty.
+  /// Falcon's ALiBi: a score gains slope × the key's position, in bfloat16, before it is scaled.
+  bool has_coarse_slopes = false;
+  int window = 0;  ///< How many keys a query sees, its own included. Zero means all.
+
+  int first_key(int position) const { return window ? std::max(0, position - window + 1) : 0; }
+  bool operator==(const Attention&) const = default;
 };
 
 enum class Activation { silu, gelu, gelu_tanh, relu };
@@ -56,6 +70,8 @@ struct Value {
   }
 };
 
+struct Mixture;
+
 /// What blocks are written in. An Ops knows the tokens' positions and where their cache is.
 class Ops {
 public:
@@ -71,6 +87,8 @@ public:
   virtual Value add(Value a, Value b) = 0;
   /// The columns of `a`, and then those of `b`.
   virtual Value join(Value a, Value b) = 0;
+  /// Each token goes through the experts that it scores highest, weighted by the scores' softmax.
+  virtual Value mix(Value x, Value scores, const Mixture& mixture) = 0;
 };
 
 }  // namespace floret

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "kernels/torch/residence.hpp"
 #include "runtime/base/error.hpp"
 
 namespace floret {
 namespace {
-
-Rows rows_of(const Tensor& matrix) { return {matrix.floats().data(), matrix.size(1)}; }
 
 /// Each row of `columns` is a column of the matrix.
 void pack_columns(PackedMatrix& matrix, int first, const Tensor& columns) {
@@ -18,14 +17,6 @@ void pack_columns(PackedMatrix& matrix, int first, const Tensor& columns) {
 
 }  // namespace
 
-int Site::column_of(int output) const {
-  if (interleaved_heads == 0) return first_column + output;
-  const int head_size = layer.outputs / interleaved_heads / 3;
-  const int head = output / head_size / 3;
-  const int kind = output / head_size % 3;
-  return first_column + (kind * interleaved_heads + head) * head_size + output % head_size;
-}
-
 void check_fits(const LowRank& low, const Layer* layer) {
   if (!layer)
     refuse("the adapter names {}, which is no layer of that part of the model", low.layer);
@@ -35,7 +26,8 @@ void check_fits(const LowRank& low, const Layer* layer) {
   }
 }
 
-PackedAdapter::PackedAdapter(const AdapterPart& part, std::span<const Site> sites)
+PackedAdapter::PackedAdapter(const AdapterPart& part, std::span<const Site> sites,
+                             std::optional<DeviceName> device)
     : layout_(part.layout()), prompt_(part.prompt().clone()), bytes_(prompt_.bytes().size()) {
   std::map<int, int> ranks;
   for (const LowRank& low : layout_.low_ranks) {
@@ -50,6 +42,12 @@ PackedAdapter::PackedAdapter(const AdapterPart& part, std::span<const Site> site
   }
   for (const auto& [site, first_rank] : shares_) {
     if (first_rank == 0) updates_[site.linear] = pack(part, site, ranks[site.linear]);
+  }
+  if (!device) return;
+  resident_prompt_ = copy_to(*device, prompt_);
+  for (auto& [linear, update] : updates_) {
+    move_to(*device, update.down);
+    move_to(*device, update.up);
   }
 }
 

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 
+#include "kernels/ops/interleaving.hpp"
 #include "kernels/ops/ops.hpp"
 #include "runtime/adapter/adapter.hpp"
+#include "runtime/model/device_name.hpp"
 
 namespace floret {
 
@@ -14,9 +17,11 @@ struct Site {
   int linear = 0;  ///< Its number.
   int linear_outputs = 0;
   int first_column = 0;
-  int interleaved_heads = 0;  ///< The checkpoint has each head's query, key and value together.
+  Interleaving interleaving;
 
-  int column_of(int output) const;
+  int column_of(int output) const {
+    return first_column + interleaving.column_of(output, layer.outputs);
+  }
 };
 
 /// Refuses a low rank whose layer the model lacks, or has with other sizes.
@@ -31,10 +36,13 @@ struct Update {
 /// An adapter's part as the kernels read it. It never changes.
 class PackedAdapter {
 public:
-  PackedAdapter(const AdapterPart& part, std::span<const Site> sites);
+  /// With a device, it becomes resident there.
+  PackedAdapter(const AdapterPart& part, std::span<const Site> sites,
+                std::optional<DeviceName> device = {});
 
   const AdapterLayout& layout() const { return layout_; }
   const Tensor& prompt() const { return prompt_; }
+  const Resident* resident_prompt() const { return resident_prompt_.get(); }
   /// By the number of their Linear.
   const std::map<int, Update>& updates() const { return updates_; }
   const Update* update_of(const Linear& linear) const;
@@ -55,6 +63,7 @@ private:
 
   AdapterLayout layout_;
   Tensor prompt_;
+  std::shared_ptr<const Resident> resident_prompt_;
   std::vector<Share> shares_;
   std::map<int, Update> updates_;
   std::size_t bytes_ = 0;

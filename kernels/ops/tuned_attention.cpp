@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
+#include <limits>
+#include <utility>
+
+#include "runtime/base/elements.hpp"
 
 namespace floret {
 namespace {
@@ -39,7 +42,10 @@ struct Workspace {
   Partial latest;
 };
 
-/// The queries of a few consecutive tokens of one span that share one KV head, token by token.
+float round_coarsely(float value) { return widen(narrow<BFloat16>(value)); }
+
+/// The queries of a few consecutive tokens that share one KV head, token by token. They lie in one
+/// span, and their windows begin in one page.
 /// A query's sums run over its own keys in order of position, whichever tile it is in.
 class Tile {
 public:
@@ -52,9 +58,10 @@ public:
         multiply_(simd.multiplier(weight_type_of(cache.layout().dtype)).multiply),
         kv_head_(kv_head),
         group_(attention.heads / attention.kv_heads),
-        rows_(tokens.count * group_) {}
+        rows_(tokens.count * group_),
+        first_key_(attention.first_key(tokens.position) / page_tokens * page_tokens) {}
 
-  int spans() const { return tokens_.position / span_tokens + 1; }
+  int spans() const { return tokens_.position / span_tokens - first_key_ / span_tokens + 1; }
 
   void gather(Rows queries, const Workspace& space) const {
     for (int row = 0; row < rows_; ++row) {
@@ -63,15 +70,12 @@ public:
   }
 
   void weigh_span(int span, const Workspace& space, const Partial& result) const {
-    const int begin = span * span_tokens;
-    const int end = std::min(begin + span_tokens, tokens_.position + tokens_.count);
+    const int span_start = (first_key_ / span_tokens + span) * span_tokens;
+    const int begin = begin_of(span_start);
+    const int end = std::min(span_start + span_tokens, tokens_.position + tokens_.count);
     score_keys(begin, end, space);
     for (int row = 0; row < rows_; ++row) {
-      const float slope = attention_.slopes.empty() ? 0 : attention_.slopes[head(row)];
-      const int distance = tokens_.position + row / group_ - begin;
-      result.weights[row] =
-          simd_.exponentiate(space.scores[row], std::min(span_tokens, distance + 1),
-                             attention_.scale, slope, distance);
+      result.weights[row] = weigh_keys(row, begin, end, space.scores[row]);
     }
     // No row may touch a later value, even with a weight of zero: it could be a stale NaN.
     const int seen_by_all = std::min(end, tokens_.position / page_tokens * page_tokens);
@@ -107,6 +111,26 @@ private:
   int head(int row) const { return kv_head_ * group_ + row % group_; }
   PageId page(int position) const { return (*tokens_.pages)[position / page_tokens]; }
 
+  /// The first key that is scored in the span of `position`.
+  int begin_of(int position) const {
+    return std::max(position / span_tokens * span_tokens, first_key_);
+  }
+
+  Softmax weigh_keys(int row, int begin, int end, float* scores) const {
+    const int position = tokens_.position + row / group_;
+    const int count = std::min(end, position + 1) - begin;
+    float slope = attention_.slopes.empty() ? 0 : attention_.slopes[head(row)];
+    if (attention_.has_coarse_slopes) {
+      const float coarse = round_coarsely(std::exchange(slope, 0));
+      for (int i = 0; i < count; ++i) {
+        scores[i] += round_coarsely(coarse * round_coarsely(static_cast<float>(begin + i)));
+      }
+    }
+    std::fill_n(scores, attention_.first_key(position) - begin,
+                -std::numeric_limits<float>::infinity());
+    return simd_.exponentiate(scores, count, attention_.scale, slope, position - begin);
+  }
+
   float* place(Rows batch, int row) const {
     const int column = head(row) * attention_.head_size;
     return batch[tokens_.first_token + row / group_] + column;
@@ -141,13 +165,13 @@ private:
                     .output = sums};
     for (int position = begin; position < end; position += page_tokens) {
       const int next = std::min(position + page_tokens, tokens_.position);
-      product.input = scores.from(0, position % span_tokens);
+      product.input = scores.from(0, position - begin_of(position));
       product.depth = std::min(page_tokens, end - position);
       product.panels = cache_.values(page(position), kv_head_);
       product.prefetch = (next % span_tokens == 0 ? cache_.keys(page(next), kv_head_)
                                                   : cache_.values(page(next), kv_head_)) -
                          product.panels;
-      product.start = position % span_tokens == 0 ? nullptr : sums.data;
+      product.start = position == begin_of(position) ? nullptr : sums.data;
       multiply_(product);
     }
   }
@@ -160,16 +184,21 @@ private:
   int kv_head_;
   int group_;
   int rows_;
+  int first_key_;
 };
 
 /// The costliest come first, so that the threads finish together.
-std::vector<Segment> cut_into_pieces(const Batch& batch, int tokens) {
+std::vector<Segment> cut_into_pieces(std::span<const Segment> segments, int tokens,
+                                     const Attention& attention) {
   std::vector<Segment> pieces;
-  for (const Segment& segment : batch.segments) {
+  for (const Segment& segment : segments) {
     for (int done = 0; done < segment.count; done += pieces.back().count) {
       const int position = segment.position + done;
-      const int count =
-          std::min({tokens, segment.count - done, span_tokens - position % span_tokens});
+      int count = std::min({tokens, segment.count - done, span_tokens - position % span_tokens});
+      const auto first_page = [&](int token) {
+        return attention.first_key(position + token) / page_tokens;
+      };
+      while (first_page(count - 1) != first_page(0)) --count;
       pieces.push_back({segment.first_token + done, position, count, segment.pages});
     }
   }
@@ -179,10 +208,12 @@ std::vector<Segment> cut_into_pieces(const Batch& batch, int tokens) {
 
 }  // namespace
 
-void attend_to_pages(const Attention& attention, const Batch& batch, Rows queries, Rows output,
-                     const InstructionSet& simd, ThreadPool& pool, Scratch& scratch) {
+void attend_to_pages(const Attention& attention, std::span<const Segment> segments,
+                     const KvStore& cache, Rows queries, Rows output, const InstructionSet& simd,
+                     ThreadPool& pool, Scratch& scratch) {
   const int group = attention.heads / attention.kv_heads;
-  const std::vector<Segment> pieces = cut_into_pieces(batch, divide_up(tile_queries, group));
+  const std::vector<Segment> pieces =
+      cut_into_pieces(segments, divide_up(tile_queries, group), attention);
   if (pieces.empty()) return;
   const int rows = group * std::ranges::max(pieces, {}, &Segment::count).count;
   std::vector<Workspace> spaces;
@@ -193,10 +224,11 @@ void attend_to_pages(const Attention& attention, const Batch& batch, Rows querie
   const auto per_head = static_cast<int>(pieces.size());
   const int tiles = attention.kv_heads * per_head;
   const auto tile_at = [&](int index) {
-    return Tile(attention, *batch.cache, pieces[index % per_head], index / per_head, simd);
+    return Tile(attention, cache, pieces[index % per_head], index / per_head, simd);
   };
 
-  const int spans = tile_at(0).spans();
+  int spans = 0;
+  for (int i = 0; i < per_head; ++i) spans = std::max(spans, tile_at(i).spans());
   const bool has_work_for_all = tiles >= 4 * (pool.threads() - 1);
   if (has_work_for_all || spans <= 2 || std::int64_t{tiles} * spans * rows > most_partial_rows) {
     pool.run(tiles, [&](int task, int thread) {

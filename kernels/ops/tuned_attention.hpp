@@ -8,7 +8,8 @@
 namespace floret {
 
 /// Attention for a batch whose own keys and values are already in its pages.
-void attend_to_pages(const Attention& attention, const Batch& batch, Rows queries, Rows output,
-                     const InstructionSet& simd, ThreadPool& pool, Scratch& scratch);
+void attend_to_pages(const Attention& attention, std::span<const Segment> segments,
+                     const KvStore& cache, Rows queries, Rows output, const InstructionSet& simd,
+                     ThreadPool& pool, Scratch& scratch);
 
 }  // namespace floret

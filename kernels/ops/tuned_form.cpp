@@ -2,7 +2,7 @@
 #include <cmath>
 #include <functional>
 
-#include "kernels/ops/form.hpp"
+#include "kernels/ops/routing.hpp"
 #include "kernels/ops/tuned_attention.hpp"
 #include "kernels/ops/tuned_linear.hpp"
 
@@ -49,20 +49,34 @@ class TunedForm final : public Form, Ops {
 public:
   explicit TunedForm(ThreadPool& pool) : pool_(pool), simd_(choose_instruction_set()) {}
 
-  void run(const Program& program, const Batch& batch, const Tensor& input,
-           const Tensor& output) override {
-    scratch_.reset();
-    batch_ = &batch;
-    tokens_ = static_cast<int>(input.size(0));
-    results_ = {{input.floats().data(), input.size(1)}};
-    const Value result = program(*this, {0, 0, static_cast<int>(input.size(1))});
-    const Rows out{output.floats().data(), output.size(1)};
-    for_each_token(result.width, [&, from = rows(result)](int token) {
-      std::copy_n(from[token], result.width, out[token]);
-    });
+  std::unique_ptr<KvCache> make_cache(const KvLayout& layout, std::size_t pages) const override {
+    return std::make_unique<KvStore>(layout, pages);
+  }
+
+  void run(std::span<const Stage> stages, const Tensor& input, const Tensor& output) override {
+    Tensor x = input;
+    for (const auto& [program, batch] : stages) {
+      batch.add_prompts(x);
+      const Rows result = compute(program, batch, rows_of(x), static_cast<int>(x.size(0)),
+                                  static_cast<int>(x.size(1)));
+      const auto width = static_cast<int>(output.size(1));
+      for_each_token(width, [&, out = rows_of(output)](int token) {
+        std::copy_n(result[token], width, out[token]);
+      });
+      x = output;
+    }
   }
 
 private:
+  /// The result lasts until the next call.
+  Rows compute(const Program& program, const Batch& batch, Rows input, int tokens, int width) {
+    scratch_.reset();
+    batch_ = &batch;
+    tokens_ = tokens;
+    results_ = {input};
+    return rows(program(*this, {0, 0, width}));
+  }
+
   Value linear(Value x, const Linear& linear) override {
     const Multiplier& multiplier = simd_.multiplier(linear.weight.type());
     const Rows in = multiplier.round ? round(x, multiplier) : rows(x);
@@ -92,8 +106,11 @@ private:
 
   Value norm(Value x, const Norm& norm) override {
     const float* const bias = norm.kind == Norm::Kind::layer ? norm.bias.data() : nullptr;
+    const auto width = static_cast<int>(norm.weight.size());
     return map_tokens(x, [&](int, const float* in, float* out) {
-      simd_.normalize(in, x.width, norm.weight.data(), bias, norm.epsilon, out);
+      for (int i = 0; i < x.width; i += width) {
+        simd_.normalize(in + i, width, norm.weight.data(), bias, norm.epsilon, out + i);
+      }
     });
   }
 
@@ -113,18 +130,20 @@ private:
   }
 
   Value attention(Value query, Value key, Value value, const Attention& attention) override {
+    auto& cache = dynamic_cast<KvStore&>(*batch_->cache);
     for_each(attention.kv_heads, 4 * tokens_ * attention.head_size, [&](int head) {
       const int column = head * attention.head_size;
       for (const Segment& segment : batch_->segments) {
         const Rows keys = rows(key).from(segment.first_token, column);
         const Rows values = rows(value).from(segment.first_token, column);
         for (int i = 0; i < segment.count; ++i) {
-          batch_->cache->write(*segment.pages, segment.position + i, head, keys[i], values[i]);
+          cache.write(*segment.pages, segment.position + i, head, keys[i], values[i]);
         }
       }
     });
     const Value y = allocate(query.width);
-    attend_to_pages(attention, *batch_, rows(query), rows(y), simd_, pool_, scratch_);
+    attend_to_pages(attention, batch_->segments, cache, rows(query), rows(y), simd_, pool_,
+                    scratch_);
     return y;
   }
 
@@ -151,6 +170,28 @@ private:
     for_each_token(y.width, [&](int token) {
       std::copy_n(rows(b)[token], b.width, std::copy_n(rows(a)[token], a.width, rows(y)[token]));
     });
+    return y;
+  }
+
+  // A token's terms are added in the experts' order, whoever shares its batch.
+  Value mix(Value x, Value scores, const Mixture& mixture) override {
+    if (!expert_form_) expert_form_ = std::make_unique<TunedForm>(pool_);
+    const Choices choices = choose_experts(mixture, rows(scores), tokens_);
+    const Value y =
+        map_tokens(x, [&](int, const float*, float* out) { std::fill_n(out, x.width, 0); });
+    const Rows gathered = scratch_.take(tokens_, x.width);
+    for (const ExpertShare& share : share_out(mixture, choices.experts, *batch_)) {
+      const auto count = static_cast<int>(share.tokens.size());
+      for_each(count, x.width,
+               [&](int row) { std::copy_n(rows(x)[share.tokens[row]], x.width, gathered[row]); });
+      const Rows terms =
+          expert_form_->compute(std::cref(*share.expert), share.batch, gathered, count, x.width);
+      for_each(count, x.width, [&](int row) {
+        const float weight = choices.weights[share.choices[row]];
+        float* const sums = rows(y)[share.tokens[row]];
+        for (int i = 0; i < x.width; ++i) sums[i] += weight * terms[row][i];
+      });
+    }
     return y;
   }
 
@@ -191,6 +232,7 @@ private:
   const Batch* batch_ = nullptr;
   int tokens_ = 0;
   std::vector<Rows> results_;
+  std::unique_ptr<TunedForm> expert_form_;  // Its scratch serves one expert after another.
 };
 
 }  // namespace

@@ -35,45 +35,35 @@ std::size_t KvLayout::page_bytes() const {
   return round_up(head_bytes() * heads, system_page_bytes());
 }
 
-KvStore::KvStore(const KvLayout& layout, std::size_t pages)
-    : layout_(layout),
-      pages_(pages),
-      page_bytes_(layout.page_bytes()),
-      head_bytes_(layout.head_bytes()),
-      key_bytes_(layout.key_bytes()) {
-  const std::size_t limit = std::min<std::size_t>(
-      std::numeric_limits<PageId>::max(), std::numeric_limits<std::ptrdiff_t>::max() / page_bytes_);
+KvCache::KvCache(const KvLayout& layout, std::size_t pages) : layout_(layout), pages_(pages) {
+  const std::size_t limit =
+      std::min<std::size_t>(std::numeric_limits<PageId>::max(),
+                            std::numeric_limits<std::ptrdiff_t>::max() / layout.page_bytes());
   if (pages > limit) refuse("a KV cache of {} pages is over the limit of {}", pages, limit);
-  memory_ = reserve_memory(pages * page_bytes_, PageSize::normal);
 }
 
-void KvStore::check(PageId page) const {
+void KvCache::check(PageId page) const {
   if (page >= pages_) refuse("page {} is outside the KV cache of {} pages", page, pages_);
 }
+
+KvStore::KvStore(const KvLayout& layout, std::size_t pages)
+    : KvCache(layout, pages),
+      page_bytes_(layout.page_bytes()),
+      head_bytes_(layout.head_bytes()),
+      key_bytes_(layout.key_bytes()),
+      memory_(reserve_memory(pages * page_bytes_, PageSize::normal)) {}
 
 void KvStore::write(const PageTable& table, int position, int head, const float* key,
                     const float* value) {
   const PageId page = table[position / page_tokens];
   const int slot = position % page_tokens;
-  with_element(layout_.dtype, [&]<class Element>(Element) {
+  const int head_size = layout().head_size;
+  with_element(layout().dtype, [&]<class Element>(Element) {
     auto* const page_keys = reinterpret_cast<Element*>(writable(page, head));
     auto* const page_values = reinterpret_cast<Element*>(writable(page, head) + key_bytes_);
-    for (int i = 0; i < layout_.head_size; ++i) {
-      page_keys[key_index(slot, i, layout_.head_size)] = saturate<Element>(key[i]);
+    for (int i = 0; i < head_size; ++i) {
+      page_keys[key_index(slot, i, head_size)] = saturate<Element>(key[i]);
       page_values[value_index(slot, i)] = saturate<Element>(value[i]);
-    }
-  });
-}
-
-void KvStore::read(const PageTable& table, int position, int head, float* key, float* value) const {
-  const PageId page = table[position / page_tokens];
-  const int slot = position % page_tokens;
-  with_element(layout_.dtype, [&]<class Element>(Element) {
-    const auto* const page_keys = reinterpret_cast<const Element*>(keys(page, head));
-    const auto* const page_values = reinterpret_cast<const Element*>(values(page, head));
-    for (int i = 0; i < layout_.head_size; ++i) {
-      key[i] = widen(page_keys[key_index(slot, i, layout_.head_size)]);
-      value[i] = widen(page_values[value_index(slot, i)]);
     }
   });
 }

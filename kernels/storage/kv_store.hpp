@@ -9,7 +9,7 @@
 
 namespace floret {
 
-/// How a page is laid out. Each head has its keys and then its values, as the panels that
+/// A page's sizes. In a KvStore each head has its keys and then its values, as the panels that
 /// attention multiplies by: a key is a column of head_size, and a value a row across panels.
 struct KvLayout {
   DType dtype;
@@ -26,23 +26,36 @@ struct KvLayout {
 };
 
 /// The memory behind KV pages. Who holds which page is decided elsewhere.
-class KvStore {
+class KvCache {
 public:
-  KvStore(const KvLayout& layout, std::size_t pages);
+  KvCache(const KvLayout& layout, std::size_t pages);
+  virtual ~KvCache() = default;
 
   const KvLayout& layout() const { return layout_; }
-  /// Refuses a page that the store does not have.
+  /// Refuses a page that the cache does not have.
   void check(PageId page) const;
+
+  virtual void copy(PageId from, PageId to) = 0;
+  virtual void release(PageId page) = 0;
+
+private:
+  KvLayout layout_;
+  std::size_t pages_;
+};
+
+/// The pages of the tuned form.
+class KvStore final : public KvCache {
+public:
+  KvStore(const KvLayout& layout, std::size_t pages);
 
   const std::byte* keys(PageId page, int head) const { return memory_.get() + offset(page, head); }
   const std::byte* values(PageId page, int head) const { return keys(page, head) + key_bytes_; }
 
   /// Stores one head of one token. What is too large for float16 becomes its largest value.
   void write(const PageTable& table, int position, int head, const float* key, const float* value);
-  void read(const PageTable& table, int position, int head, float* key, float* value) const;
 
-  void copy(PageId from, PageId to);
-  void release(PageId page);
+  void copy(PageId from, PageId to) override;
+  void release(PageId page) override;
 
 private:
   std::size_t offset(PageId page, int head) const {
@@ -50,8 +63,6 @@ private:
   }
   std::byte* writable(PageId page, int head) { return memory_.get() + offset(page, head); }
 
-  KvLayout layout_;
-  std::size_t pages_;
   std::size_t page_bytes_;
   std::size_t head_bytes_;
   std::size_t key_bytes_;

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 
+#include "runtime/base/tensor.hpp"
+
 namespace floret {
 
 /// Weights, keys and values all lie in panels: [depth][panel_width] elements, of which each column
@@ -29,5 +31,8 @@ struct Rows {
     return {(*this)[row] + column, stride};
   }
 };
+
+/// Of a float32 matrix.
+inline Rows rows_of(const Tensor& matrix) { return {matrix.floats().data(), matrix.size(1)}; }
 
 }  // namespace floret

@@ -8,6 +8,7 @@
 #include "kernels/ops/form.hpp"
 #include "kernels/storage/mapping.hpp"
 #include "kernels/threads/thread_pool.hpp"
+#include "kernels/torch/residence.hpp"
 #include "tests/kernels/harness.hpp"
 
 namespace floret::test {
@@ -18,9 +19,9 @@ std::vector<float> random_floats(int count, unsigned seed) {
   return {tensor.floats().begin(), tensor.floats().end()};
 }
 
-Linear random_linear(WeightType type, int inputs, int outputs, bool bias) {
+Linear random_linear(WeightType type, int inputs, int outputs, bool bias, unsigned seed = 1) {
   const Tensor weights =
-      random_tensor({outputs, inputs}, 1, 1 / std::sqrt(static_cast<float>(inputs)));
+      random_tensor({outputs, inputs}, seed, 1 / std::sqrt(static_cast<float>(inputs)));
   const std::size_t bytes = PackedMatrix::bytes_for(type, inputs, outputs);
   Linear linear{{type, inputs, outputs, reserve_memory(bytes, PageSize::normal)}};
   REQUIRE(linear.weight.pack(
@@ -29,10 +30,21 @@ Linear random_linear(WeightType type, int inputs, int outputs, bool bias) {
   return linear;
 }
 
-void check_forms_agree(const Program& program, const Tensor& input, int width,
-                       const Batch& batch = {}, float tolerance = 2e-5F) {
+/// The same KV pages as each form keeps them.
+struct Caches {
+  Caches(const KvLayout& layout, std::size_t pages)
+      : tuned(layout, pages), libtorch(make_torch_form(1)->make_cache(layout, pages)) {}
+
+  KvStore tuned;
+  std::unique_ptr<KvCache> libtorch;
+};
+
+void check_forms_agree(const Program& program, const Tensor& input, int width, Batch batch = {},
+                       float tolerance = 2e-5F, Caches* caches = nullptr) {
   const Tensor reference(DType::f32, {input.size(0), width});
+  if (caches) batch.cache = caches->libtorch.get();
   make_torch_form(1)->run(program, batch, input, reference);
+  if (caches) batch.cache = &caches->tuned;
   for (const std::string& set : instruction_sets()) {
     CAPTURE(set);
     const ForcedInstructionSet forced(set);
@@ -114,6 +126,8 @@ TEST_CASE("norm") {
       if (kind == Norm::Kind::layer) norm.bias = random_floats(width, 2);
       check_forms_agree([&](Ops& ops, Value x) { return ops.norm(x, norm); },
                         random_tensor({5, width}, 3), width);
+      check_forms_agree([&](Ops& ops, Value x) { return ops.norm(x, norm); },
+                        random_tensor({2, 3L * width}, 3), 3 * width);
     }
   }
 }
@@ -154,46 +168,54 @@ TEST_CASE("rotary") {
   }
 }
 
-void check_attention(const Attention& attention, DType cache_type) {
-  const int queries = attention.heads * attention.head_size;
-  const int keys = attention.kv_heads * attention.head_size;
-  const auto attend = [&](Ops& ops, Value x) {
-    const auto [q, k, v] = x.split(queries, keys, keys);
+Program attending(const Attention& attention) {
+  return [attention](Ops& ops, Value x) {
+    const int keys = attention.kv_heads * attention.head_size;
+    const auto [q, k, v] = x.split(x.width - 2 * keys, keys, keys);
     return ops.attention(q, k, v, attention);
   };
-  KvStore cache({cache_type, attention.kv_heads, attention.head_size}, 7);
+}
+
+void check_attention(const Attention& attention, DType cache_type) {
+  const int queries = attention.heads * attention.head_size;
+  const int width = queries + 2 * attention.kv_heads * attention.head_size;
+  Caches caches({cache_type, attention.kv_heads, attention.head_size}, 7);
+  const auto check = [&](const std::vector<Segment>& segments) {
+    const int tokens = segments.back().first_token + segments.back().count;
+    check_forms_agree(attending(attention), random_tensor({tokens, width}, tokens), queries,
+                      {segments}, 2e-5F, &caches);
+  };
   const PageTable first{5, 0, 3, 6};
   const PageTable second{2, 4};
   const PageTable third{1};
-  check_forms_agree(attend, random_tensor({93, queries + 2 * keys}, 1), queries,
-                    {{{0, 0, 61, &first}, {61, 0, 32, &second}}, &cache});
-  check_forms_agree(attend, random_tensor({42, queries + 2 * keys}, 2), queries,
-                    {{{0, 32, 1, &second}, {1, 61, 40, &first}, {41, 0, 1, &third}}, &cache});
+  check({{0, 0, 61, &first}, {61, 0, 32, &second}});
+  check({{0, 32, 1, &second}, {1, 61, 40, &first}, {41, 0, 1, &third}});
+  check({{0, 1, 2, &third}, {2, 101, 2, &first}, {4, 33, 2, &second}});
 }
 
 TEST_CASE("attention over several spans has the same bits, whichever threads take them") {
-  const Attention attention{2, 1, 13, 0.3F, {0.02F, 0.001F}};
-  const auto attend = [&](Ops& ops, Value x) {
-    const auto [q, k, v] = x.split(26, 13, 13);
-    return ops.attention(q, k, v, attention);
-  };
-  KvStore cache({DType::f16, 1, 13}, 25);
-  PageTable pages(25);
-  std::iota(pages.rbegin(), pages.rend(), 0);
-  const Tensor input = random_tensor({790, 52}, 1);
-  check_forms_agree(attend, input, 26, {{{0, 0, 790, &pages}}, &cache});
+  for (const int window : {0, 1, 40, 256, 523}) {
+    CAPTURE(window);
+    const Program attend = attending({2, 1, 13, 0.3F, {0.02F, 0.001F}, false, window});
+    Caches caches({DType::f16, 1, 13}, 25);
+    PageTable pages(25);
+    std::iota(pages.rbegin(), pages.rend(), 0);
+    const Tensor input = random_tensor({790, 52}, 1);
+    check_forms_agree(attend, input, 26, {{{0, 0, 790, &pages}}}, 2e-5F, &caches);
 
-  const auto run = [&](int threads, int begin, int end) {
-    ThreadPool pool(threads);
-    Tensor output(DType::f32, {end - begin, 26});
-    make_tuned_form(pool)->run(attend, {{{0, begin, end - begin, &pages}}, &cache},
-                               input.slice(begin, end), output);
-    return output;
-  };
-  const Tensor whole = run(1, 0, 790);
-  for (const auto& [begin, end] : {std::pair{255, 257}, {511, 512}, {512, 513}, {763, 775}}) {
-    CAPTURE(begin);
-    CHECK(same_bits(run(3, begin, end), whole.slice(begin, end)));
+    const auto run = [&](int threads, int begin, int end) {
+      ThreadPool pool(threads);
+      Tensor output(DType::f32, {end - begin, 26});
+      make_tuned_form(pool)->run(attend, {{{0, begin, end - begin, &pages}}, &caches.tuned},
+                                 input.slice(begin, end), output);
+      return output;
+    };
+    const Tensor whole = run(1, 0, 790);
+    for (const auto& [begin, end] :
+         {std::pair{255, 257}, {290, 301}, {511, 512}, {512, 513}, {763, 775}, {777, 779}}) {
+      CAPTURE(begin);
+      CHECK(same_bits(run(3, begin, end), whole.slice(begin, end)));
+    }
   }
 }
 
@@ -205,6 +227,83 @@ TEST_CASE("attention") {
       check_attention({3, 3, head_size, scale, {4, 0.25F, 0.01F}}, cache_type);
       check_attention({10, 2, head_size, scale}, cache_type);
       check_attention({29, 1, head_size, scale}, cache_type);
+      check_attention(
+          {.heads = 6, .kv_heads = 2, .head_size = head_size, .scale = scale, .window = 37},
+          cache_type);
+      check_attention({4, 2, head_size, scale, {0.3F, 0.11F, 0.07F, 0.013F}, true}, cache_type);
+    }
+  }
+}
+
+Mixture random_mixture(WeightType type, int experts, int chosen) {
+  Mixture mixture{.chosen = chosen, .renormalises = chosen != 3};
+  mixture.router = random_linear(WeightType::f32, 45, experts, false);
+  for (int i = 0; i < experts; ++i) {
+    GatedMlp& expert = mixture.experts.emplace_back();
+    expert.gate_up = random_linear(type, 45, 2 * 23, false, 10 + i);
+    expert.down = random_linear(type, 23, 45, false, 100 + i);
+  }
+  return mixture;
+}
+
+Tensor by_libtorch(const Program& program, const Tensor& input, int width) {
+  Tensor output(DType::f32, {input.size(0), width});
+  make_torch_form(1)->run(program, {}, input, output);
+  return output;
+}
+
+TEST_CASE("a mixture, routed by the host or by the device") {
+  for (const auto& [experts, chosen] : {std::pair{1, 1}, {5, 2}, {19, 3}, {4, 4}}) {
+    const Mixture packed = random_mixture(WeightType::bf16, experts, chosen);
+    Mixture resident = random_mixture(WeightType::bf16, experts, chosen);
+    move_to({}, resident);
+    for (const int tokens : {1, 2, 7, 90}) {
+      const Tensor input = random_tensor({tokens, 45}, 3);
+      check_forms_agree(packed, input, 45);
+      CHECK(largest_difference(by_libtorch(resident, input, 45), by_libtorch(packed, input, 45)) <
+            2e-5);
+    }
+  }
+}
+
+TEST_CASE("a mixture reads only the chosen experts, and lets a NaN spoil only its own token") {
+  Mixture mixture = random_mixture(WeightType::int8, 6, 2);
+  const Tensor input = random_tensor({2, 45}, 3);
+  input.floats()[50] = std::nanf("");
+  ThreadPool pool(1);
+  const Tensor both(DType::f32, {2, 45});
+  make_tuned_form(pool)->run(mixture, {}, input, both);
+  CHECK(std::isnan(both.floats().back()));
+
+  const Tensor token = input.slice(0, 1);
+  const Tensor scores =
+      by_libtorch([&](Ops& ops, Value x) { return ops.linear(x, mixture.router); }, token, 6);
+  for (int i = 0; i < 6; ++i) {
+    const auto is_higher = [&](float score) { return score > scores.floats()[i]; };
+    if (std::ranges::count_if(scores.floats(), is_higher) < 2) continue;
+    // Reading these would crash.
+    mixture.experts[i].gate_up.weight = {WeightType::int8, 45, 2 * 23, nullptr};
+    mixture.experts[i].down.weight = {WeightType::int8, 23, 45, nullptr};
+  }
+  const Tensor alone(DType::f32, {1, 45});
+  make_tuned_form(pool)->run(mixture, {}, token, alone);
+  CHECK(same_bits(alone, both.slice(0, 1)));
+}
+
+TEST_CASE("a resident layer computes what it did when it was packed, in both directions") {
+  for (const WeightType type : weight_types) {
+    for (const auto& [inputs, outputs] : {std::pair{1, 1}, {129, 113}, {2051, 530}}) {
+      Linear linear = random_linear(type, inputs, outputs, true);
+      const Program program = [&](Ops& ops, Value x) { return ops.linear(x, linear); };
+      const Tensor input = random_tensor({3, inputs}, 3);
+      const Tensor gradient = random_tensor({3, outputs}, 4);
+      const Tensor forward = by_libtorch(program, input, outputs);
+      const Tensor backward = input_gradient(program, {}, input, gradient, {}, 1);
+      move_to({}, linear);
+      CAPTURE(name_of(type));
+      CHECK(largest_difference(by_libtorch(program, input, outputs), forward) < 2e-5);
+      CHECK(largest_difference(input_gradient(program, {}, input, gradient, {}, 1), backward) <
+            2e-5);
     }
   }
 }

@@ -68,12 +68,11 @@ TEST_CASE("packing reads unaligned bytes, and reports what overflows") {
 
 TEST_CASE("a float16 cache saturates") {
   KvStore cache({DType::f16, 1, 1}, 1);
-  float key = 1e6F;
-  float value = -infinity;
-  cache.write({0}, 5, 0, &key, &value);
-  cache.read({0}, 5, 0, &key, &value);
-  CHECK(key == 65504);
-  CHECK(value == -65504);
+  const float key = 1e6F;
+  const float value = -infinity;
+  cache.write({0}, 0, 0, &key, &value);
+  CHECK(widen(read_unaligned<Float16>(cache.keys(0, 0), 0)) == 65504);
+  CHECK(widen(read_unaligned<Float16>(cache.values(0, 0), 0)) == -65504);
 }
 
 TEST_CASE("a page takes memory from its first use until it is released") {

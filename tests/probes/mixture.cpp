@@ -1,6 +1,6 @@
 // Runs the experts' LibTorch modules, as the lines on stdin say.
 #include "client/experts/remote_modules.hpp"
-#include "kernels/ops/torch_bridge.hpp"
+#include "kernels/torch/bridge.hpp"
 #include "tests/support/probe_dialogue.hpp"
 
 namespace floret {

@@ -1,4 +1,4 @@
-#include "kernels/ops/value_uses.hpp"
+#include "kernels/torch/value_uses.hpp"
 
 #include <ranges>
 
@@ -27,6 +27,7 @@ private:
   Value activate(Value x, Activation) override { return make(x.width, {x}); }
   Value gated(Value gate, Value x, Activation) override { return make(x.width, {gate, x}); }
   Value join(Value a, Value b) override { return make(a.width + b.width, {a, b}); }
+  Value mix(Value x, Value scores, const Mixture&) override { return make(x.width, {x, scores}); }
 
   Value add(Value a, Value b) override {
     const Value sum = make(a.width, {});
