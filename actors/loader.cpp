@@ -4,8 +4,6 @@
 #include "kernels/experts/expert_keeper.hpp"
 #include "kernels/survey.hpp"
 #include "runtime/model/model_card.hpp"
-#include "runtime/placement/memory.hpp"
-#include "runtime/placement/speed_cache.hpp"
 #include "runtime/serving/checks.hpp"
 
 namespace floret {
@@ -114,26 +112,26 @@ private:
     const NodeConfig& config = context_->config;
     const auto checkpoint =
         std::make_shared<const Checkpoint>(Repository::open(name, context_->stopping.get_token()));
-    const auto opened = std::make_shared<const Model>(checkpoint, config.compute);
+    const auto opened = std::make_shared<const Model>(checkpoint, context_->devices.front());
     const ModelCard card = describe_model(*checkpoint, opened->shape());
     if (config.blocks) check_range(*config.blocks, card);
-    const MemoryPlan plan =
-        plan_memory(config, footprint_of(*opened, checkpoint, expert_bytes()), free_memory());
+    const MemoryPlan plan = plan_memory(config, footprint_of(*opened, checkpoint, expert_bytes()),
+                                        free_memory_of({&opened->options(), 1}));
     const Arithmetic arithmetic = arithmetic_of(*opened, config);
-    const auto speed = SpeedCache(card, arithmetic, config.compute.threads).load();
+    const auto speed = speed_cache_of(*opened, card, config).load();
     const std::vector<NamedAdapter> adapters = open_adapters(*opened, *checkpoint);
 
     context_->roster->model = opened;
     context_->status.update([&](NodeInfo& info) {
       info.record.model = card;
       info.record.arithmetic = arithmetic;
-      info.record.capacity = plan.blocks;
+      info.record.capacity = plan.blocks();
       info.record.blocks = config.blocks.value_or(BlockRange{});
       info.record.blocks_per_second = speed.value_or(0);
       info.hidden = {DType::f32, {-1, card.hidden_size}};
       info.adapters = adapters;
       info.page_bytes = opened->page_bytes();
-      info.cache_size = plan.cache_pages * info.page_bytes;
+      info.cache_size = plan.cache_pages() * info.page_bytes;
     });
     return box(card);
   }
@@ -142,7 +140,7 @@ private:
     const NodeRecord self = context_->status.record();
     if (!self.model || self.blocks_per_second > 0) return self.blocks_per_second;
     const float speed = measure_speed(*model(), context_->weights(blocks));
-    SpeedCache(*self.model, self.arithmetic, context_->config.compute.threads).save(speed);
+    speed_cache_of(*model(), *self.model, context_->config).save(speed);
     return speed;
   }
 

@@ -1,5 +1,6 @@
 #include "actors/node_context.hpp"
 
+#include "kernels/survey.hpp"
 #include "runtime/base/environment.hpp"
 #include "runtime/base/version.hpp"
 
@@ -28,6 +29,7 @@ Staging staging_for(NodeContext& context, DeviceActor Roster::* device) {
 
 NodeContext::NodeContext(NodeConfig settings)
     : config(std::move(settings)),
+      devices(usable_devices(config)),
       network(NodeNetwork::open(config)),
       status(first_info(config, *network)),
       adapter_shelf(AdapterShelf(config.adapter_cache_size)),

@@ -81,6 +81,7 @@ struct NodeContext {
   void announce(std::function<void()> stored = [] {});
 
   const NodeConfig config;
+  const std::vector<ComputeOptions> devices;
   const std::shared_ptr<NodeNetwork> network;
   NodeStatus status;
   NodeMetrics metrics;

@@ -2,8 +2,8 @@
 
 #include "kernels/device.hpp"
 #include "kernels/experts/expert.hpp"
-#include "runtime/placement/memory.hpp"
-#include "runtime/placement/speed_cache.hpp"
+#include "kernels/gpus.hpp"
+#include "runtime/config/device_choice.hpp"
 #include "runtime/scheduling/pacer.hpp"
 
 namespace floret {
@@ -48,19 +48,43 @@ Survey survey_experts(const NodeConfig& config) {
 
 }  // namespace
 
+std::vector<ComputeOptions> usable_devices(const NodeConfig& config) {
+  std::vector<ComputeOptions> devices = choose_devices(config, count_gpus);
+  for (const ComputeOptions& options : devices) check_usable(options.device);
+  return devices;
+}
+
+std::vector<DeviceMemory> free_memory_of(std::span<const ComputeOptions> devices) {
+  const std::uint64_t in_machine = free_memory();
+  std::vector<DeviceMemory> memory;
+  for (const ComputeOptions& options : devices) {
+    const DeviceName device = options.device;
+    memory.push_back({device, device.is_cpu() ? in_machine : free_gpu_memory(device)});
+  }
+  return memory;
+}
+
+// Which GPUs a node uses, or how many, makes it no worse a stand-in for another.
 Arithmetic arithmetic_of(const Model& model, const NodeConfig& config) {
-  const bool is_tuned = config.compute.kernels == Kernels::tuned;
+  const bool is_tuned = model.options().kernels == Kernels::tuned;
   return {.weights = std::string(name_of(model.weight_type())),
           .cache = std::string(name_of(model.cache_type())),
-          .device = "cpu",
+          .device = model.options().device.is_cpu() ? "cpu" : "cuda",
           .kernels = is_tuned ? "tuned-" + instruction_set() : "libtorch",
           .wire = std::string(name_of(config.compression))};
 }
 
+SpeedCache speed_cache_of(const Model& model, const ModelCard& card, const NodeConfig& config) {
+  Arithmetic arithmetic = arithmetic_of(model, config);
+  arithmetic.device = to_string(model.options().device);
+  return {card, arithmetic, model.options().threads};
+}
+
 Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
+  const std::vector<ComputeOptions> devices = usable_devices(config);
   if (config.model.empty()) return survey_experts(config);
   const auto checkpoint = std::make_shared<const Checkpoint>(Repository::open(config.model, stop));
-  const Model model(checkpoint, config.compute);
+  const Model model(checkpoint, devices.front());
   const ModelShape& shape = model.shape();
   const ModelCard card = describe_model(*checkpoint, shape);
   const Footprint footprint{shape, model.block_bytes(), model.page_bytes()};
@@ -73,8 +97,7 @@ Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
           .at_rest = {.per_block = model.block_bytes()},
           .busy = cost_of(in_slices, footprint),
           .full = cost_of(config, footprint),
-          .blocks_per_second =
-              speed_of(model, {card, arithmetic_of(model, config), config.compute.threads}),
+          .blocks_per_second = speed_of(model, speed_cache_of(model, card, config)),
           .head_in_blocks = head_bytes / static_cast<double>(model.block_bytes())};
 }
 

@@ -4,13 +4,20 @@
 
 #include "kernels/model.hpp"
 #include "runtime/cluster/messages.hpp"
-#include "runtime/config/node_config.hpp"
-#include "runtime/wire/record.hpp"
+#include "runtime/placement/memory.hpp"
+#include "runtime/placement/speed_cache.hpp"
 
 // What a node would be like on this machine, without starting one.
 namespace floret {
 
+/// Refuses a GPU that was asked for and is not there.
+std::vector<ComputeOptions> usable_devices(const NodeConfig& config);
+/// Of each of those, as it is now.
+std::vector<DeviceMemory> free_memory_of(std::span<const ComputeOptions> devices);
+
 Arithmetic arithmetic_of(const Model& model, const NodeConfig& config);
+/// For the model on its own device.
+SpeedCache speed_cache_of(const Model& model, const ModelCard& card, const NodeConfig& config);
 
 /// Of the config's model, or else of its experts. Unless the model's speed is known from an earlier
 /// time, it loads the first few blocks and measures that.

@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include "runtime/base/error.hpp"
-#include "runtime/config/node_config.hpp"
+#include "runtime/config/device_choice.hpp"
 #include "runtime/discovery/membership.hpp"
 #include "runtime/wire/message.hpp"
 
@@ -68,10 +68,6 @@ void set_name(Config& config, Text name) {
   config.name = name;
 }
 
-void check_device(Config&, Text device) {
-  if (device != "cpu") refuse("'{}' is not available: this release computes on 'cpu' only", device);
-}
-
 constexpr auto keys = std::to_array<ConfigKey>({
     {"model", "MODEL",
      "A Hugging Face id or a folder; with neither it nor experts, a bootstrap peer",
@@ -94,11 +90,12 @@ constexpr auto keys = std::to_array<ConfigKey>({
     {"activation_cache_size", "SIZE",
      "For block inputs that await a backward pass (default: 512MiB)",
      [](Config& c, Text v) { c.activation_cache_size = parse_size(v); }},
-    {"device", "DEVICE", "Where to compute: cpu", check_device},
+    {"device", "DEVICE", "cpu, cuda (every GPU), cuda:N, or a list (default: cuda if present)",
+     [](Config& c, Text v) { c.devices = parse_devices(v); }},
     {"weights", "TYPE", "native, f32, bf16, f16, int8 or int4 (default: native)",
      [](Config& c, Text v) { c.compute.weights = parse_weights(v); }},
-    {"kernels", "FORM", "tuned, or libtorch for the reference (default: tuned)",
-     [](Config& c, Text v) { c.compute.kernels = parse_kernels(v); }},
+    {"kernels", "FORM", "tuned, or libtorch for the reference (default: tuned on a CPU)",
+     [](Config& c, Text v) { c.kernels = parse_kernels(v); }},
     {"threads", "N", "Compute threads (default: every core)",
      [](Config& c, Text v) { c.compute.threads = parse_threads(v); }},
 

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/config/device_choice.hpp"
 #include "runtime/discovery/dht.hpp"
 
 namespace floret {
@@ -14,6 +15,7 @@ void check_consistency(const NodeConfig& config) {
   if (config.model.empty() && (config.blocks || config.num_blocks)) {
     refuse("blocks and num_blocks need a model");
   }
+  check_device_choice(config);
   config.experts.check();
   if (config.min_batch_size > config.max_batch_size) {
     refuse("min_batch_size ({}) exceeds max_batch_size ({})", config.min_batch_size,

@@ -31,7 +31,9 @@ struct NodeConfig {
   std::string model;
   std::optional<BlockRange> blocks;
   std::optional<int> num_blocks;
-  ComputeOptions compute{.threads = available_cores()};
+  ComputeOptions compute{.threads = available_cores()};  ///< choose_devices() completes it from:
+  std::optional<std::vector<DeviceName>> devices;
+  std::optional<Kernels> kernels;
   std::optional<std::uint64_t> max_memory;
   std::optional<std::uint64_t> kv_cache_size;
   bool prefix_cache = true;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -37,14 +38,29 @@ std::uint64_t memory_needed(const NodeConfig& config, const Footprint& model, in
 std::uint64_t memory_needed(const NodeConfig& config, const ExpertSchema& schema,
                             std::uint64_t bytes_each);
 
-struct MemoryPlan {
-  int blocks = 0;
-  std::uint64_t cache_pages = 0;
+/// The memory that a device could take: a GPU's own, or the machine's.
+struct DeviceMemory {
+  DeviceName device;
+  std::uint64_t free = 0;
 };
 
-/// As many blocks as were asked for, or else as fit, with their cache and the scratch of a batch.
-/// Refuses what exceeds max_memory, and says what it would take.
-MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model, std::uint64_t free);
+struct MemoryPlan {
+  struct Share {
+    int blocks = 0;
+    std::uint64_t cache_pages = 0;
+  };
+
+  std::vector<Share> shares;  ///< One for each device.
+
+  int blocks() const;
+  std::uint64_t cache_pages() const;
+};
+
+/// As many blocks as were asked for, or else as fit, shared out by the devices' free memory, each
+/// share with its cache and the scratch of a batch. Refuses what exceeds max_memory, and says what
+/// it would take.
+MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model,
+                       std::span<const DeviceMemory> devices);
 
 /// Refuses experts that exceed max_memory, or without it the memory to spare.
 void check_expert_memory(const NodeConfig& config, std::uint64_t bytes, std::uint64_t free);

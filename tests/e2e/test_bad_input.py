@@ -42,6 +42,13 @@ def test_an_unknown_architecture(swarm, copy):
     assert_fails(serve(swarm, copy), 2, "mamba")
 
 
+@pytest.mark.parametrize("device", ["cuda", "cuda:0", "cuda:0,cuda:1"])
+def test_a_gpu_that_is_not_there_is_missed_before_the_model(swarm, device):
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
+    result = serve(swarm, "no/such-model", device=device, environment=hidden)
+    assert_fails(result, 2, "CUDA", "--device cpu")
+
+
 def test_a_mistyped_config_key(swarm, tmp_path):
     (tmp_path / "node.json").write_text('{"num_blokcs": 2}')
     result = serve(swarm, config=tmp_path / "node.json")
@@ -57,6 +64,8 @@ def test_a_mistyped_config_key(swarm, tmp_path):
         ({"kv_cache_size": "1KB"}, ["kv_cache_size"]),
         ({"max_memory": "1KB"}, ["max_memory"]),
         ({"weights": "f64"}, ["--weights", "f64"]),
+        ({"device": "tpu"}, ["--device", "tpu", "cuda:N"]),
+        ({"device": "cuda", "kernels": "tuned"}, ["tuned", "CPU only"]),
         ({"swarm_key": "/no/such/key"}, ["/no/such/key"]),
         ({"colour": "red"}, ["--colour"]),
     ],

@@ -45,30 +45,46 @@ TEST_CASE_FIXTURE(Machine, "a version 1 cgroup is found, though a container moun
 
 /// A block takes 9,744 bytes and its default cache 256; scratch takes 800.
 struct Planning {
+  using Free = std::vector<std::pair<const char*, std::uint64_t>>;
+
   MemoryPlan plan(std::uint64_t free = 1'000'000) const {
-    return plan_memory(config, {{.num_blocks = 12, .hidden_size = 1}, 9744, 1, smaller}, free);
+    return plan_on({{"cpu", free}});
+  }
+
+  MemoryPlan plan_on(const Free& free) const {
+    std::vector<DeviceMemory> devices;
+    for (const auto& [name, bytes] : free) devices.push_back({DeviceName::parse(name), bytes});
+    return plan_memory(
+        config, {{.num_blocks = 12, .hidden_size = 1}, 9744, 1, smaller, expert_bytes}, devices);
+  }
+
+  std::vector<int> shares_on(const Free& free) const {
+    std::vector<int> blocks;
+    for (const MemoryPlan::Share& share : plan_on(free).shares) blocks.push_back(share.blocks);
+    return blocks;
   }
 
   std::vector<std::pair<WeightType, std::uint64_t>> smaller;
+  std::uint64_t expert_bytes = 0;
   NodeConfig config{.max_batch_size = 10};
 };
 
 TEST_CASE_FIXTURE(Planning, "a node takes as many blocks as fit with their cache and scratch") {
-  CHECK(plan().blocks == 12);
-  CHECK(plan(100'000).blocks == 7);
+  CHECK(plan().blocks() == 12);
+  CHECK(plan(100'000).blocks() == 7);
   config.max_memory = 50'800;
-  CHECK(plan().blocks == 5);
-  CHECK(plan().cache_pages == 5 * 256);
+  CHECK(plan().blocks() == 5);
+  CHECK(plan().cache_pages() == 5 * 256);
   config.max_memory = 50'799;
-  CHECK(plan().blocks == 4);
+  CHECK(plan().blocks() == 4);
   config.kv_cache_size = 30'000;
-  CHECK(plan().blocks == 2);
-  CHECK(plan().cache_pages == 30'000);
+  CHECK(plan().blocks() == 2);
+  CHECK(plan().cache_pages() == 30'000);
 }
 
 TEST_CASE_FIXTURE(Planning, "blocks that were asked for overrule an estimate, but not a limit") {
   config.blocks = {2, 8};
-  CHECK(plan(1000).blocks == 6);
+  CHECK(plan(1000).blocks() == 6);
   config.max_memory = 1000;
   check_fails(Fault::mistake, "59.4 KiB with cache and scratch, and max_memory", [&] { plan(); });
 }
@@ -87,6 +103,38 @@ TEST_CASE_FIXTURE(Planning, "a plan that could serve nothing is refused") {
   check_fails(Fault::mistake, "kv_cache_size must be at least 12 B", [&] { plan(); });
   config.num_blocks = 13;
   check_fails(Fault::mistake, "has 12 blocks", [&] { plan(); });
+}
+
+TEST_CASE_FIXTURE(Planning, "GPUs share the blocks and the cache by their free memory") {
+  const Free unequal{{"cuda:0", 1'000'000}, {"cuda:1", 2'000'000}, {"cuda:2", 1000}};
+  CHECK(shares_on(unequal) == std::vector{4, 8, 0});
+  config.kv_cache_size = 3000;
+  CHECK(plan_on(unequal).shares.at(0).cache_pages == 1000);
+  CHECK(plan_on(unequal).shares.at(1).cache_pages == 2000);
+}
+
+TEST_CASE_FIXTURE(Planning, "each GPU holds whole blocks, and scratch of its own") {
+  CHECK(shares_on({{"cuda:0", 38'500}, {"cuda:1", 26'000}}) == std::vector{3, 2});
+  CHECK(shares_on({{"cuda:0", 38'495}, {"cuda:1", 25'995}}) == std::vector{2, 1});
+  check_fails(Fault::mistake, "memory to spare on cuda:1",
+              [&] { plan_on({{"cuda:0", 1000}, {"cuda:1", 9000}}); });
+}
+
+TEST_CASE_FIXTURE(Planning, "max_memory is for all GPUs together, and cannot exceed what is free") {
+  expert_bytes = 50'000;  // They stay in the machine's.
+  config.max_memory = 63'000;
+  CHECK(shares_on({{"cuda:0", 1'000'000}, {"cuda:1", 2'000'000}}) == std::vector{2, 4});
+  CHECK(shares_on({{"cuda:0", 31'000}}) == std::vector{3});
+  CHECK(plan().blocks() == 1);
+}
+
+TEST_CASE_FIXTURE(Planning, "a device that is named twice has its memory once") {
+  for (const char* name : {"cpu", "cuda:0"}) {
+    config.max_memory.reset();
+    CHECK(shares_on({{name, 100'000}, {name, 100'000}}) == std::vector{3, 3});
+    config.max_memory = 42'000;
+    CHECK(shares_on({{name, 100'000}, {name, 100'000}}) == std::vector{2, 2});
+  }
 }
 
 TEST_CASE_FIXTURE(PrivateHome,
