@@ -11,6 +11,11 @@ LLAMA3_WORDS = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_WORDS = LLAMA3_WORDS.replace(r"\p{N}{1,3}", r"\p{N}")
+CAPITAL, SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{CAPITAL}*{SMALL}+|[^\r\n\p{{L}}\p{{N}}]?{CAPITAL}+{SMALL}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 BLOOM_WORDS = " ?[^(\\s|[.,!?…。\uff0c、।\u06d4،])]+"
 SPECIAL_TOKENS = ["<unk>", "<s>", "</s>"]
 
@@ -137,9 +142,24 @@ def llama3() -> dict:
     )
 
 
-def qwen() -> dict:
+def mistral() -> dict:
+    """From v0.3 on, whose control tokens are added ones."""
+    return with_added(llama2_metaspace(), "[INST]", "[/INST]", "[TOOL_CALLS]", special=True)
+
+
+def tekken() -> dict:
+    """Mistral's, from NeMo on. It cuts words where their case changes."""
     return (
-        with_added(over_bytes(), "<tool_call>", "</tool_call>")
+        with_added(with_model(over_bytes(), ignore_merges=True), "[INST]", "[/INST]", special=True)
+        | pre_tokenizer(split(TEKKEN_WORDS), byte_level())
+        | {"post_processor": template("<s>", "A")}
+    )
+
+
+def qwen() -> dict:
+    file = with_model(over_bytes(), continuing_subword_prefix="", end_of_word_suffix="")
+    return (
+        with_added(file, "<tool_call>", "</tool_call>")
         | {"normalizer": step("NFC"), "post_processor": byte_level()}
         | pre_tokenizer(split(QWEN_WORDS), byte_level())
     )

@@ -115,6 +115,8 @@ STYLES = {
     "llama2-metaspace": styles.llama2_metaspace,
     "llama2-prepend": styles.llama2_prepend,
     "llama3": styles.llama3,
+    "mistral": styles.mistral,
+    "tekken": styles.tekken,
     "qwen": styles.qwen,
     "bloom": styles.bloom,
     "falcon": styles.falcon,
