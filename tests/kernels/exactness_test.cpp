@@ -34,12 +34,19 @@ struct Trial {
 void for_each_trial(void (*check)(Trial&)) {
   for (const std::string& set : instruction_sets()) {
     const ForcedInstructionSet forced(set);
+    const auto try_out = [&](const std::string& name, WeightType weights) {
+      INFO(set, " ", name, " ", name_of(weights));
+      Trial trial(name, weights);
+      check(trial);
+    };
     for (const std::string name : {"llama", "bloom", "gpt2"}) {
-      for (const WeightType weights : weight_types) {
-        INFO(set, " ", name, " ", name_of(weights));
-        Trial trial(name, weights);
-        check(trial);
-      }
+      for (const WeightType weights : weight_types) try_out(name, weights);
+    }
+    // Windows, mixtures and the rest take turns at the types, which their own ops never see.
+    std::size_t turn = 0;
+    for (const std::string name :
+         {"mistral", "qwen3", "falcon-alibi", "mixtral", "qwen3_moe", "qwen3_moe-options"}) {
+      try_out(name, weight_types.at(turn++ % weight_types.size()));
     }
   }
 }
@@ -54,6 +61,27 @@ TEST_CASE("any chunking of a prompt, on more threads, gives the bits of forward"
       }
     }
   });
+}
+
+TEST_CASE("no chunking changes a bit where a window's edge passes through attention's spans") {
+  constexpr int tokens = 650;
+  for (const std::string& set : instruction_sets()) {
+    const ForcedInstructionSet forced(set);
+    for (const std::string name : {"qwen2-window", "mistral-long", "falcon-alibi"}) {
+      INFO(set, " ", name);
+      Loaded loaded(fixture(name), {WeightType::bf16, Kernels::tuned, 2});
+      const Tensor input = random_tensor({tokens, loaded.model.shape().hidden_size}, 1);
+      const Tensor output = Loaded(fixture(name), {WeightType::bf16}).forward(input);
+      const CachedRow row = loaded.open_row(tokens);
+      for (const int chunk : {1, 37, 256}) {
+        for (int begin = 0; begin < tokens; begin += chunk) {
+          const int end = std::min(tokens, begin + chunk);
+          INFO("tokens ", begin, " to ", end);
+          CHECK(same_bits(loaded.step(row, input, begin, end), output.slice(begin, end)));
+        }
+      }
+    }
+  }
 }
 
 TEST_CASE("neighbours in a step change no bit") {

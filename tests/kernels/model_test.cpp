@@ -79,6 +79,16 @@ TEST_CASE("what Floret does not implement is refused by name") {
   check_refused("llama", R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor");
   check_refused("llama", R"({"rope_interleaved": true})", "rope_interleaved");
   check_refused("gpt2", R"({"add_cross_attention": true})", "add_cross_attention");
+  check_refused("qwen2", R"({"model_type": "qwen2_moe"})", R"("model_type" is "qwen2_moe")");
+  check_refused("qwen3", R"({"is_causal": false})", "is_causal");
+  check_refused("mixtral", R"({"hidden_act": "mish"})", "hidden_act");
+  check_refused("falcon", R"({"activation": "mish"})", "activation");
+  check_refused("falcon", R"({"rope_scaling": {"type": "dynamic"}})", "rope_scaling.type");
+  check_refused("qwen3", R"({"layer_types": ["full_attention", "linear_attention",
+                                             "full_attention", "full_attention"]})", "layer_types");
+  check_refused("qwen2-window", R"({"rope_parameters": {"full_attention": {"rope_theta": 1e6},
+                                                        "sliding_attention": {"rope_theta": 1e4}}})",
+                "rope_parameters.sliding_attention");
 }
 
 TEST_CASE("a config value that makes no sense is refused by name") {
@@ -97,6 +107,16 @@ TEST_CASE("a config value that makes no sense is refused by name") {
                 "low_freq_factor");
   check_refused("bloom", R"({"n_head": 5})", "n_head");
   check_refused("gpt2", R"({"n_layer": 2.5})", "n_layer");
+  check_refused("mistral", R"({"sliding_window": 0})", "sliding_window");
+  check_refused("qwen2-window", R"({"max_window_layers": -1})", "max_window_layers");
+  check_refused("qwen2-layer-types", R"({"layer_types": ["full_attention"]})", "layer_types");
+  check_refused("qwen2-layer-types", R"({"use_sliding_window": false})", "layer_types");
+  check_refused("mixtral", R"({"num_experts_per_tok": 6})", "num_experts_per_tok");
+  check_refused("qwen3_moe", R"({"decoder_sparse_step": 0})", "decoder_sparse_step");
+  check_refused("qwen3_moe", R"({"mlp_only_layers": 1})", "mlp_only_layers");
+  check_refused("falcon", R"({"num_ln_in_parallel_attn": 2})", "num_ln_in_parallel_attn");
+  check_refused("falcon-grouped", R"({"parallel_attn": false})", "parallel_attn");
+  check_refused("falcon-old-grouped", R"({"n_head_kv": 4})", "n_head_kv");
 }
 
 TEST_CASE("a missing or wrongly shaped tensor is refused by name") {
@@ -106,6 +126,10 @@ TEST_CASE("a missing or wrongly shaped tensor is refused by name") {
   check_refused("llama-bare", R"({"tie_word_embeddings": false})", "lm_head.weight");
   check_refused("gpt2", R"({"n_positions": 1024})", "wpe.weight");
   check_refused("bloom", R"({"vocab_size": 16777216})", "word_embeddings.weight");
+  check_refused("mixtral", R"({"num_local_experts": 4})", "gate.weight to be [4, 84]");
+  check_refused("qwen3_moe-options", R"({"moe_intermediate_size": 36})", "experts.gate_up_proj");
+  check_refused("qwen3_moe", R"({"mlp_only_layers": [2]})", "layers.2.mlp.gate_proj.weight");
+  check_refused("falcon", R"({"multi_query": false})", "query_key_value.weight");
 }
 
 TEST_CASE("a weight that overflows float16 is refused") {

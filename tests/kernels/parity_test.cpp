@@ -1,5 +1,6 @@
 // Every fixture against what transformers computed from it.
 #include <algorithm>
+#include <cmath>
 
 #include "tests/kernels/harness.hpp"
 #include "tests/support/fixtures.hpp"
@@ -7,8 +8,11 @@
 namespace floret::test {
 namespace {
 
-constexpr int tokens = 70;
-const std::vector<int> lengths{tokens, tokens};
+/// Those of the two sequences in a fixture's "input".
+std::vector<int> lengths_of(const std::string& name) {
+  const auto tokens = static_cast<int>(expected_ids(name).size());
+  return {tokens, tokens};
+}
 
 std::vector<std::string> all_fixtures() {
   std::vector<std::string> names;
@@ -23,14 +27,16 @@ std::vector<std::string> all_fixtures() {
 void check_inference(const std::string& name, Kernels kernels) {
   CAPTURE(name);
   Loaded loaded(fixture(name), {WeightType::f32, kernels, 2});
+  const std::vector<int> lengths = lengths_of(name);
   const Tensor output = loaded.engine.forward(loaded.blocks, expected(name, "input"), lengths);
   CHECK(largest_difference(output, expected(name, "output")) < 1e-4);
 
-  // A prompt in two chunks, and then a token at a time.
+  // A prompt in two chunks, a token at a time, and a last chunk.
+  const int tokens = lengths.front();
   const std::vector<TokenId> ids = expected_ids(name);
   const Tensor logits = expected(name, "logits");
   CachedRow row = loaded.open_row(tokens);
-  for (const int end : {29, 62, 63, 64, 65, tokens}) {
+  for (const int end : {29, tokens - 8, tokens - 7, tokens - 6, tokens - 5, tokens}) {
     row.position += row.count;
     row.count = end - row.position;
     Tensor hidden = loaded.engine.embed(
@@ -55,6 +61,7 @@ TEST_CASE("the LibTorch form matches transformers") {
 
 TEST_CASE("input gradients match transformers") {
   for (const std::string& name : all_fixtures()) {
+    const std::vector<int> lengths = lengths_of(name);
     for (const Kernels kernels : {Kernels::tuned, Kernels::libtorch}) {
       CAPTURE(name);
       Loaded loaded(fixture(name), {WeightType::f32, kernels});
@@ -67,6 +74,31 @@ TEST_CASE("input gradients match transformers") {
         gradient = loaded.engine.backward(*loaded.blocks[i], inputs[i], gradient, lengths);
       }
       CHECK(largest_difference(gradient, expected(name, "input_gradient")) < 1e-4);
+    }
+  }
+}
+
+/// The size of the difference as a share of that of `wanted`.
+double relative_error(const Tensor& actual, const Tensor& wanted) {
+  double errors = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < wanted.floats().size(); ++i) {
+    errors += std::pow(actual.floats()[i] - wanted.floats()[i], 2);
+    squares += std::pow(wanted.floats()[i], 2);
+  }
+  return std::sqrt(errors / squares);
+}
+
+TEST_CASE("every weight type stays near transformers, in both forms") {
+  for (const std::string name : {"qwen2", "qwen3", "mistral", "mixtral", "mixtral-fused", "qwen3_moe",
+                                 "qwen3_moe-options", "falcon", "falcon-one-norm"}) {
+    for (const auto& [weights, limit] : {std::pair{WeightType::f16, 0.01}, {WeightType::bf16, 0.03},
+                                         {WeightType::int8, 0.06}, {WeightType::int4, 0.35}}) {
+      for (const Kernels kernels : {Kernels::tuned, Kernels::libtorch}) {
+        INFO(name, " ", name_of(weights));
+        Loaded loaded(fixture(name), {weights, kernels});
+        CHECK(relative_error(loaded.logits(expected_ids(name)), expected(name, "logits")) < limit);
+      }
     }
   }
 }
@@ -87,7 +119,7 @@ TEST_CASE("a gradient through 16-bit weights is that through the same weights as
   const auto gradient = [&](ComputeOptions options) {
     Loaded loaded(fixture(name), options);
     return loaded.engine.backward(*loaded.blocks[0], expected(name, "input"),
-                                  expected(name, "output_gradient"), lengths);
+                                  expected(name, "output_gradient"), lengths_of(name));
   };
   CHECK(largest_difference(gradient({}), gradient({WeightType::f32})) < 1e-6);
 }
