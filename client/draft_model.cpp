@@ -26,13 +26,15 @@ nlohmann::json vocabulary_of(Repository& repository) {
 Model open_draft(const std::string& name, const LanguageModel& target, ComputeOptions options) {
   const auto checkpoint = std::make_shared<const Checkpoint>(Repository::open(name));
   Model model(checkpoint, options);
-  if (model.shape().vocab_size != target.shape().vocab_size) {
+  const nlohmann::json ours = vocabulary_of(checkpoint->repository());
+  const nlohmann::json theirs = vocabulary_of(target.repository());
+  const bool can_compare = !ours.is_null() && !theirs.is_null();
+  // Qwen's models share a tokenizer, and pad their embeddings to different sizes.
+  if (!can_compare && model.shape().vocab_size != target.shape().vocab_size) {
     refuse("the draft model {} must have the vocabulary of {}, but has {} tokens instead of {}",
            name, target.card().name, model.shape().vocab_size, target.shape().vocab_size);
   }
-  const nlohmann::json ours = vocabulary_of(checkpoint->repository());
-  const nlohmann::json theirs = vocabulary_of(target.repository());
-  if (!ours.is_null() && !theirs.is_null() && ours != theirs) {
+  if (can_compare && ours != theirs) {
     refuse("the draft model {} must have the vocabulary of {}, but its tokenizer has other tokens",
            name, target.card().name);
   }
@@ -44,6 +46,7 @@ Model open_draft(const std::string& name, const LanguageModel& target, ComputeOp
 DraftModel::DraftModel(const std::string& name, const LanguageModel& target, ComputeOptions options)
     : model_(open_draft(name, target, options)),
       context_length_(std::min(model_.shape().context_length, target.shape().context_length)),
+      vocab_size_(std::min(model_.shape().vocab_size, target.shape().vocab_size)),
       engine_(model_,
               static_cast<std::size_t>(model_.shape().num_blocks) * pages_for(context_length_)),
       ends_(model_.load_ends()) {
@@ -65,7 +68,7 @@ std::optional<Grounds> DraftModel::grounds(std::span<const TokenId> text) const 
 TokenId DraftModel::guess(std::span<const TokenId> text) {
   const Tensor hidden = feed(text);
   const Tensor last = hidden.slice(hidden.size(0) - 1, hidden.size(0));
-  return likeliest(engine_.logits(*ends_, last).floats());
+  return likeliest(engine_.logits(*ends_, last).floats().first(vocab_size_));
 }
 
 void DraftModel::catch_up(std::span<const TokenId> text) {
@@ -82,7 +85,10 @@ Tensor DraftModel::feed(std::span<const TokenId> text) {
   const auto fresh = text.subspan(cached_.size());
   row_.position = static_cast<int>(cached_.size());
   row_.count = static_cast<int>(fresh.size());
-  Tensor hidden = engine_.step(blocks_, engine_.embed(*ends_, fresh, row_.position), {&row_, 1});
+  // Any other token can stand for the target's padding: at worst a guess is wrong.
+  std::vector known(fresh.begin(), fresh.end());
+  std::ranges::replace_if(known, [&](TokenId id) { return id >= vocab_size_; }, 0);
+  Tensor hidden = engine_.step(blocks_, engine_.embed(*ends_, known, row_.position), {&row_, 1});
   cached_.insert(cached_.end(), fresh.begin(), fresh.end());
   return hidden;
 }

@@ -22,6 +22,7 @@ private:
 
   Model model_;
   int context_length_;
+  int vocab_size_;  ///< The ids that both models have.
   Engine engine_;
   std::shared_ptr<const Ends> ends_;
   std::vector<std::shared_ptr<const Block>> blocks_;
