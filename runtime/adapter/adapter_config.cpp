@@ -151,6 +151,7 @@ void read_targets(Options& options, AdapterConfig& config) {
     config.all_linear = targets == "all-linear";
   }
   config.excluded = take_choice(options, "exclude_modules");
+  config.parameters.names = take_strings(options, "target_parameters");
   for (const Json& block : take_list(options, "layers_to_transform")) {
     config.blocks.push_back(options.whole_number("layers_to_transform", block, 0, max_count));
   }

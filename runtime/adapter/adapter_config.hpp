@@ -38,6 +38,8 @@ struct AdapterConfig {
   std::optional<LayerChoice> targets;
   bool all_linear = false;
   LayerChoice excluded;
+  /// The stacks that are adapted. With any, no other option picks a mixture's layers.
+  LayerChoice parameters;
   /// Empty for all.
   std::vector<int> blocks;
   /// What the list of blocks may be called in a layer's name. Empty for anything.

@@ -9,8 +9,10 @@
 #include "runtime/adapter/adapter_key.hpp"
 #include "runtime/adapter/adapter_tensors.hpp"
 #include "runtime/adapter/folder_names.hpp"
+#include "runtime/adapter/stacked_lora.hpp"
 #include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/text.hpp"
 #include "runtime/cache/prefix_key.hpp"
 
 namespace floret {
@@ -26,8 +28,15 @@ struct StoredPart {
     std::int64_t count = 0;
   };
 
-  AdapterLayout layout;
+  struct Stacked {
+    Stack stack;
+    int rank = 0;
+    float scale = 1;
+  };
+
+  AdapterLayout layout;  ///< Of the pieces.
   std::vector<Piece> pieces;
+  std::vector<Stacked> stacks;
   Key digest{};
 };
 
@@ -44,11 +53,17 @@ Layer bare(Layer layer) {
   return layer;
 }
 
+std::vector<Stack> all_stacks(std::span<const Layer> block) {
+  return stacks_of(block, [](const Stack&) { return true; });
+}
+
 bool is_from_bare_model(const AdapterTensors& tensors, const ModelLayers& layers) {
+  const auto is_bare = [&](const Layer& layer) {
+    return !tensors.has(names::down(layer)) && tensors.has(names::down(bare(layer)));
+  };
   const auto has_bare = [&](const std::vector<Layer>& part) {
-    return std::ranges::any_of(part, [&](const Layer& layer) {
-      return !tensors.has(names::down(layer)) && tensors.has(names::down(bare(layer)));
-    });
+    return std::ranges::any_of(part, is_bare) ||
+           std::ranges::any_of(all_stacks(part), is_bare, &Stack::wrapper);
   };
   return has_bare(layers.ends) || std::ranges::any_of(layers.blocks, has_bare);
 }
@@ -83,6 +98,12 @@ bool is_copy_of(const Tensor& copy, const Tensor& original) {
   return same;
 }
 
+AdapterPart joined(const AdapterPart& first, const AdapterPart& second) {
+  AdapterLayout layout = first.layout();
+  std::ranges::copy(second.layout().low_ranks, std::back_inserter(layout.low_ranks));
+  return {std::move(layout), Tensor::concatenate(std::vector{first.values(), second.values()})};
+}
+
 /// Matches a LoRA's tensors with the model's layers.
 class LoraFinder {
 public:
@@ -92,17 +113,48 @@ public:
         layers_(layers),
         bare_(is_from_bare_model(tensors, layers)) {}
 
+  /// Refuses a parameter that is no stack.
+  void check_parameters() const {
+    std::vector<std::string> stacks;
+    for (const auto& block : layers_.blocks) {
+      for (const Stack& stack : all_stacks(block)) stacks.push_back(stack.name());
+    }
+    for (const std::string& name : config_.parameters.names) {
+      if (std::ranges::any_of(stacks, std::bind_front(&LayerChoice::has, LayerChoice{{name}})))
+        continue;
+      refuse(
+          "{} sets target_parameters to '{}', but Floret implements it only for a mixture's "
+          "gate.weight, gate_up_proj and down_proj; is the adapter for this model?",
+          names::config_file, printable(name, 80));
+    }
+  }
+
   void find(StoredPart& part, std::optional<int> block) {
     for (const Layer& layer : block ? layers_.blocks.at(*block) : layers_.ends) {
       const Layer saved = as_saved(layer);
       const bool is_absent_head = bare_ && saved.name == layer.name;
-      if (is_absent_head || !config_.adapts(saved.name, block)) continue;
+      const bool is_stacked = !config_.parameters.names.empty() && is_in_mixture(layer);
+      if (is_absent_head || is_stacked || !config_.adapts(saved.name, block)) continue;
       if (!config_.targets && !tensors_.has(names::down(saved))) continue;
       const auto rank = static_cast<int>(config_.rank.of(saved.name));
       part.layout.low_ranks.push_back(
           {layer.name, layer.inputs, layer.outputs, rank, config_.scale(saved.name)});
       add(part, names::down(saved), rank, layer.inputs);
       add(part, names::up(saved), layer.outputs, rank);
+    }
+  }
+
+  void find_stacks(StoredPart& part, int block) {
+    const auto is_adapted = [&](const Stack& stack) {
+      return config_.parameters.has(stack.name());
+    };
+    for (Stack& stack : stacks_of(layers_.blocks.at(block), is_adapted)) {
+      const std::string name = as_saved({stack.name()}).name;
+      const auto rank = static_cast<int>(config_.rank.of(name));
+      stack.wrapper = as_saved(stack.wrapper);
+      tensors_.claim(names::down(stack.wrapper), StackedLora::down_shape(stack, rank));
+      tensors_.claim(names::up(stack.wrapper), StackedLora::up_shape(stack, rank));
+      part.stacks.push_back({std::move(stack), rank, config_.scale(name)});
     }
   }
 
@@ -149,7 +201,10 @@ struct AdapterFolder::State {
       find_prompts(config, layers);
     }
     tensors.refuse_unclaimed();
-    if (std::ranges::all_of(parts, [](const StoredPart& part) { return part.pieces.empty(); })) {
+    const auto is_empty = [](const StoredPart& part) {
+      return part.pieces.empty() && part.stacks.empty();
+    };
+    if (std::ranges::all_of(parts, is_empty)) {
       refuse("{} adapts none of this model's layers", tensors.source());
     }
     for (StoredPart& part : parts) part.digest = key_of(0, load(part));
@@ -157,8 +212,12 @@ struct AdapterFolder::State {
 
   void find_lora(const AdapterConfig& config, const ModelLayers& layers, const Checkpoint& model) {
     LoraFinder finder(config, tensors, layers);
+    finder.check_parameters();
     finder.find(parts.front(), std::nullopt);
-    for (int i = 0; i < std::ssize(layers.blocks); ++i) finder.find(parts[1 + i], i);
+    for (int i = 0; i < std::ssize(layers.blocks); ++i) {
+      finder.find(parts[1 + i], i);
+      finder.find_stacks(parts[1 + i], i);
+    }
     finder.check_copies(model);
   }
 
@@ -182,6 +241,11 @@ struct AdapterFolder::State {
     for (const auto& [tensor, first, count] : stored.pieces) {
       tensors.read(tensor, first, rest.first(count));
       rest = rest.subspan(count);
+    }
+    for (const auto& [stack, rank, scale] : stored.stacks) {
+      const Tensor down = tensors.read_floats(names::down(stack.wrapper));
+      const Tensor up = tensors.read_floats(names::up(stack.wrapper));
+      part = joined(part, unstack_lora(stack, {rank, scale, down, up}));
     }
     return part;
   }

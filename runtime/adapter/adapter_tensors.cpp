@@ -66,6 +66,12 @@ Tensor AdapterTensors::read(const std::string& name) const {
   return read_elements(name, 0, tensors_.at(name).shape);
 }
 
+Tensor AdapterTensors::read_floats(const std::string& name) const {
+  Tensor tensor(DType::f32, tensors_.at(name).shape);
+  read(name, 0, tensor.floats());
+  return tensor;
+}
+
 void AdapterTensors::read(const std::string& name, std::int64_t first,
                           std::span<float> values) const {
   const Tensor stored = read_elements(name, first, {std::ssize(values)});

@@ -25,7 +25,9 @@ public:
 
   /// As it is stored.
   Tensor read(const std::string& name) const;
-  /// Fills `values` from element `first` on. Refuses a value that is not finite.
+  /// Refuses a value that is not finite.
+  Tensor read_floats(const std::string& name) const;
+  /// The same, into `values` and from element `first` on.
   void read(const std::string& name, std::int64_t first, std::span<float> values) const;
 
 private:

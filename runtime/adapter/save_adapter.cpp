@@ -7,6 +7,7 @@
 #include "runtime/adapter/adapter_config.hpp"
 #include "runtime/adapter/adapter_folder.hpp"
 #include "runtime/adapter/folder_names.hpp"
+#include "runtime/adapter/stacked_lora.hpp"
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
@@ -24,10 +25,10 @@ struct Contents {
 };
 
 /// The lora_alpha that reads back as exactly this scale: a whole number if one will do.
-json alpha_of(const LowRank& low) {
-  const double exact = static_cast<double>(low.scale) * low.rank;
+json alpha_of(int rank, float scale) {
+  const double exact = static_cast<double>(scale) * rank;
   const double whole = std::round(exact);
-  const bool will_do = std::abs(whole) < 1e9 && static_cast<float>(whole / low.rank) == low.scale;
+  const bool will_do = std::abs(whole) < 1e9 && static_cast<float>(whole / rank) == scale;
   return will_do ? json(static_cast<int>(whole)) : json(exact);
 }
 
@@ -45,33 +46,72 @@ std::vector<std::string> targets_for(const std::vector<std::string>& adapted,
   return picked == std::ssize(adapted) ? words.names : adapted;
 }
 
-Contents lora_contents(const Adapter& adapter, const ModelLayers& layers) {
-  Contents contents{{{"peft_type", names::lora_type}, {"bias", "none"}, {"lora_dropout", 0.0}}, {}};
-  json& config = contents.config;
-  std::vector<std::string> adapted;
-  const auto set = [&](const char* key, const char* patterns_key, const json& value) {
-    if (!config.contains(key)) config[key] = value;
-    if (config[key] != value) config[patterns_key][adapted.back()] = value;
-  };
-  const auto add = [&](const AdapterPart& part, const std::vector<Layer>& candidates) {
+/// Gathers a LoRA's tensors, and the config that describes them.
+class LoraWriter {
+public:
+  /// `candidates` are the layers of that part of the model.
+  void add(const AdapterPart& part, const std::vector<Layer>& candidates) {
     if (part.layout().prompt_length > 0) refuse("a folder cannot hold both LoRA and prompts");
     for (std::size_t i = 0; i < part.layout().low_ranks.size(); ++i) {
       const LowRank& low = part.layout().low_ranks[i];
       const auto layer = std::ranges::find(candidates, low.layer, &Layer::name);
       if (layer == candidates.end()) refuse("the model has no layer {} there", low.layer);
-      adapted.push_back(low.layer);
-      set("r", "rank_pattern", low.rank);
-      set("lora_alpha", "alpha_pattern", alpha_of(low));
-      if (layer->kind == Layer::Kind::conv1d) config["fan_in_fan_out"] = true;
-      contents.tensors.emplace(names::down(*layer), part.down(i));
-      contents.tensors.emplace(names::up(*layer), part.up(i));
+      if (is_in_mixture(*layer)) continue;
+      modules_.push_back(low.layer);
+      set_sizes(low.layer, low.rank, low.scale);
+      set_factors(*layer, part.down(i), part.up(i));
     }
-  };
-  for (std::size_t i = 0; i < layers.blocks.size(); ++i) add(adapter.blocks[i], layers.blocks[i]);
-  add(adapter.ends, layers.ends);
-  if (adapted.empty()) refuse("an empty adapter cannot be saved");
-  config["target_modules"] = targets_for(adapted, layers);
-  return contents;
+    add_stacks(part, candidates);
+  }
+
+  Contents finish(const ModelLayers& layers) && {
+    if (tensors_.empty()) refuse("an empty adapter cannot be saved");
+    config_["target_modules"] = targets_for(modules_, layers);
+    return {std::move(config_), std::move(tensors_)};
+  }
+
+private:
+  void add_stacks(const AdapterPart& part, const std::vector<Layer>& candidates) {
+    const auto is_adapted = [&](const Stack& stack) {
+      return std::ranges::any_of(part.layout().low_ranks,
+                                 [&](const LowRank& low) { return stack.holds(low.layer); });
+    };
+    for (const Stack& stack : stacks_of(candidates, is_adapted)) {
+      const StackedLora lora = stack_lora(stack, part);
+      config_["target_parameters"].push_back(stack.name());
+      set_sizes(stack.name(), lora.rank, lora.scale);
+      set_factors(stack.wrapper, lora.down, lora.up);
+    }
+  }
+
+  /// The first target's are the usual ones.
+  void set_sizes(const std::string& target, int rank, float scale) {
+    const auto set = [&](const char* key, const char* patterns_key, const json& value) {
+      if (!config_.contains(key)) config_[key] = value;
+      if (config_[key] != value) config_[patterns_key][target] = value;
+    };
+    set("r", "rank_pattern", rank);
+    set("lora_alpha", "alpha_pattern", alpha_of(rank, scale));
+  }
+
+  void set_factors(const Layer& layer, const Tensor& down, const Tensor& up) {
+    if (layer.kind == Layer::Kind::conv1d) config_["fan_in_fan_out"] = true;
+    tensors_.emplace(names::down(layer), down);
+    tensors_.emplace(names::up(layer), up);
+  }
+
+  json config_{{"peft_type", names::lora_type}, {"bias", "none"}, {"lora_dropout", 0.0}};
+  std::map<std::string, Tensor> tensors_;
+  std::vector<std::string> modules_;
+};
+
+Contents lora_contents(const Adapter& adapter, const ModelLayers& layers) {
+  LoraWriter writer;
+  for (std::size_t i = 0; i < layers.blocks.size(); ++i) {
+    writer.add(adapter.blocks[i], layers.blocks[i]);
+  }
+  writer.add(adapter.ends, layers.ends);
+  return std::move(writer).finish(layers);
 }
 
 Contents prompt_contents(const Adapter& adapter) {

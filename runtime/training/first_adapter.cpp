@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "runtime/adapter/stack.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/training/draws.hpp"
@@ -28,20 +29,23 @@ bool is_named(const Layer& layer, const std::string& target) {
     refuse("--lora-targets: {} is outside the blocks, and only their layers can be trained",
            target);
   }
-  std::vector<std::string_view> known;
-  for (const Layer& layer : layers.blocks.at(0)) known.push_back(last_word(layer.name));
+  std::set<std::string_view> known;
+  for (const auto& block : layers.blocks) {
+    for (const Layer& layer : block) known.insert(last_word(layer.name));
+  }
   const std::string shown = printable(target, 80);
-  refuse("--lora-targets: the model has no layer '{}'; did you mean {}? The default is all of {}",
-         shown, nearest(shown, known), fmt::join(std::set(known.begin(), known.end()), ", "));
+  refuse("--lora-targets: the model has no layer '{}'; did you mean {}? It has {}", shown,
+         nearest(shown, std::vector(known.begin(), known.end())), fmt::join(known, ", "));
 }
 
-/// The full names of the blocks' layers that any target names. No targets name them all.
+/// The full names of the blocks' layers that any target names. No targets name all but those
+/// of mixtures, whose factors would outweigh the rest many times over.
 Names choose_layers(const Names& targets, const ModelLayers& layers) {
   Names chosen;
   Names unmet = targets;
   for (const auto& block : layers.blocks) {
     for (const Layer& layer : block) {
-      if (targets.empty()) chosen.insert(layer.name);
+      if (targets.empty() && !is_in_mixture(layer)) chosen.insert(layer.name);
       for (const std::string& target : targets) {
         if (!is_named(layer, target)) continue;
         chosen.insert(layer.name);
@@ -107,7 +111,7 @@ Adapter lay_out_lora(const AdapterSettings& settings, const ModelLayers& layers)
 
 [[noreturn]] void refuse_flag(std::string_view flag, const Adapter& adapter) {
   refuse("{} contradicts --adapter, where it is {}; leave it out", flag,
-         recipe_of(adapter).at(std::string(flag)));
+         printable(recipe_of(adapter).at(std::string(flag)), 200));
 }
 
 void check_lora_fits(const Adapter& adapter, const AdapterSettings& settings,

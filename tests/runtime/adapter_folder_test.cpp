@@ -201,6 +201,24 @@ TEST_CASE_FIXTURE(Folders, "options that change nothing are accepted, from any r
   CHECK(open().digest() == digest);
 }
 
+TEST_CASE_FIXTURE(Folders, "a mixture's layers are stacked on saving, and come apart again") {
+  const std::string mixture = "model.layers.1.block_sparse_moe.";
+  layers.blocks[1].push_back({mixture + "gate", hidden, 2});
+  for (const std::string expert : {"experts.0.", "experts.1."}) {
+    layers.blocks[1].push_back({mixture + expert + "w1", hidden, 3});
+    layers.blocks[1].push_back({mixture + expert + "w3", hidden, 3});
+    layers.blocks[1].push_back({mixture + expert + "w2", 3, hidden});
+    add(mixture + expert + "w1", 2, hidden, 3);
+    add(mixture + expert + "w3", 2, hidden, 3);
+  }
+  config["target_modules"] = {"q_proj", "w1", "w3"};
+  const Json saved = check_round_trip();
+  const std::string stack = "model.layers.1.mlp.experts.gate_up_proj";
+  CHECK(saved["target_modules"] == Json::array({"q_proj"}));
+  CHECK(saved["target_parameters"] == Json::array({stack}));
+  CHECK(saved["rank_pattern"] == Json::object({{stack, 4}}));
+}
+
 TEST_CASE_FIXTURE(Folders, "an option that is not implemented, or is malformed, is named") {
   const Json options = Json::parse(R"([
     ["use_dora", true], ["bias", "all"], ["lora_bias", true], ["modules_to_save", ["lm_head"]],
