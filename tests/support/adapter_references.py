@@ -1,13 +1,15 @@
 """Small models with random adapters in PyTorch: peft's own, and deep prompts."""
 
 import json
+import shutil
+import tempfile
 import warnings
 import zlib
 from functools import partial
 
 import peft
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 FAMILIES = ["llama", "bloom", "gpt2"]
@@ -16,7 +18,16 @@ PROMPT_LENGTH = 5
 
 
 def base_model(folder):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    # The default form of a mixture needs widths that are multiples of four.
+    options = {"dtype": torch.float32, "experts_implementation": "eager"}
+    return AutoModelForCausalLM.from_pretrained(folder, **options).eval()
+
+
+def loaded_by_peft(model, adapter, **options):
+    """It fails if peft misses a tensor, or finds no use for an option."""
+    base = base_model(model)
+    with warnings.catch_warnings(action="error"):
+        return peft.PeftModel.from_pretrained(base, adapter, **options)
 
 
 class Adapted:
@@ -76,4 +87,44 @@ class Adapted:
         config["num_virtual_tokens"] = PROMPT_LENGTH
         (folder / "adapter_config.json").write_text(json.dumps(config))
         save_file(self.parameters, folder / "adapter_model.safetensors")
+        return folder
+
+
+class OneByOne:
+    """A LoRA as peft wrote it over transformers 4, where an expert's matrices were modules.
+
+    `model` stores its experts that way. `ranks` are exceptions to 3, by the ends of names.
+    """
+
+    ALPHA = 5
+
+    def __init__(self, model, targets, ranks=None):
+        torch.manual_seed(0)
+        ranks = ranks or {}
+        self.config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": targets}
+        self.config |= {"r": 3, "lora_alpha": self.ALPHA, "rank_pattern": ranks}
+        self.model, self.tensors = model, {}
+        self._merged = load_file(model / "model.safetensors")
+        for name, weight in self._merged.items():
+            layer = name.removesuffix(".weight")
+            if not layer.endswith(tuple(f".{target}" for target in targets)):
+                continue
+            rank = next((rank for end, rank in ranks.items() if layer.endswith(f".{end}")), 3)
+            down = 0.07 * torch.randn(rank, weight.shape[1])
+            up = 0.07 * torch.randn(weight.shape[0], rank)
+            self.tensors[f"base_model.model.{layer}.lora_A.weight"] = down
+            self.tensors[f"base_model.model.{layer}.lora_B.weight"] = up
+            self._merged[name] = weight + self.ALPHA / rank * up @ down
+
+    def logits(self, ids):
+        """From a checkpoint that has it merged in, since today's peft converts only some."""
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copy(self.model / "config.json", folder)
+            save_file(self._merged, f"{folder}/model.safetensors")
+            return base_model(folder)(ids).logits
+
+    def save(self, folder, tensors=None):
+        folder.mkdir()
+        (folder / "adapter_config.json").write_text(json.dumps(self.config))
+        save_file(tensors or self.tensors, folder / "adapter_model.safetensors")
         return folder
