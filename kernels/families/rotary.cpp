@@ -64,6 +64,9 @@ void scale_as_yarn(Rotary& rotary, const Config& rope, double theta, int trained
 Config find_rope_section(const Config& config) {
   Config rope = config.section("rope_scaling");
   if (rope.empty()) rope = config.section("rope_parameters");
+  if (rope.has("sliding_attention")) {
+    rope.reject("sliding_attention", "Floret turns the heads of all blocks alike");
+  }
   return rope.has("full_attention") ? rope.section("full_attention") : rope;
 }
 

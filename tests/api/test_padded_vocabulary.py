@@ -1,6 +1,7 @@
 """Qwen's embeddings have more rows than its tokenizer has tokens. Such an id gives no text."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -54,7 +55,8 @@ def test_generate_and_chat(qwen):
         expected.append(reference.text(said))
     result = swarm.run("chat", model, stdin="Hello\nAgain\n", **settings)
     assert result.returncode == 0, result.stderr
-    assert result.stdout == "".join(f"{text}\n" for text in expected)
+    shown = (re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "?", text) for text in expected)
+    assert result.stdout == "".join(f"{text}\n" for text in shown)
 
 
 def test_the_api(qwen):

@@ -74,7 +74,7 @@ def test_outputs_and_input_gradients_match(served, checkpoints):
     assert_within(gradient, expected["input_gradient"], 1e-4)
 
 
-@pytest.mark.parametrize("method", ["lora", "deep-prompt"])
+@pytest.mark.parametrize("method", ["lora", pytest.param("deep-prompt", marks=pytest.mark.long)])
 def test_an_adapters_gradients_match(served, method, tmp_path):
     swarm, model = served
     # test_stacked_adapters.py has the mixtures' own layers.
@@ -82,10 +82,10 @@ def test_an_adapters_gradients_match(served, method, tmp_path):
         {"target_modules": r".*attn\..*_proj"} if model.name in ("mixtral", "qwen3_moe") else {}
     )
     (loss, gradients), (expected_loss, expected) = one_step(
-        swarm, model, method, tmp_path, rows=3, most_words=160, **options
+        swarm, model, method, tmp_path, rows=2, most_words=400, **options
     )
     step = json.loads((tmp_path / "out" / "metrics.jsonl").read_text().splitlines()[-1])
-    assert step["tokens"] > 3 * 300
+    assert step["tokens"] > 2 * 300  # So a row is longer than the longest window.
     assert loss == pytest.approx(expected_loss, rel=TOLERANCE)
     assert_close(gradients, expected, TOLERANCE)
 
