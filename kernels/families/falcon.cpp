@@ -43,8 +43,11 @@ public:
     // Early checkpoints call the grouped layout "RefinedWeb", and the others "RefinedWebModel".
     const std::string name = config.text("model_type");
     const bool is_grouped = config.flag("new_decoder_architecture", name == "RefinedWeb");
-    read_attention(config, is_grouped, config.flag("multi_query", name == "falcon"));
-    read_norms(config, is_grouped, config.flag("parallel_attn", name != "RefinedWebModel"));
+    const auto is_on = [&](const std::string& key, bool if_absent) {
+      return !config.is_null(key) && config.flag(key, if_absent);
+    };
+    read_attention(config, is_grouped, is_on("multi_query", name == "falcon"));
+    read_norms(config, is_grouped, is_on("parallel_attn", name != "RefinedWebModel"));
   }
 
   std::unique_ptr<Block> block(Loader& loader, int index) const override {

@@ -196,6 +196,7 @@ RECIPES = {
     "falcon-alibi": Recipe(
         {"alibi": True, "multi_query": False, "parallel_attn": False, "bias": True}, tokens=LONG
     ),
+    "falcon-null-flags": Recipe({"multi_query": None, "parallel_attn": None}),
     "falcon-old-shared": refined_web("RefinedWebModel", {}, multi_query=True),
     "falcon-old-per-head": refined_web(
         "RefinedWebModel", {"multi_query": False, "parallel_attn": False}, multi_query=False
