@@ -55,7 +55,9 @@ def test_generate_and_chat(qwen):
         expected.append(reference.text(said))
     result = swarm.run("chat", model, stdin="Hello\nAgain\n", **settings)
     assert result.returncode == 0, result.stderr
-    shown = (re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "?", text) for text in expected)
+    shown = (
+        re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "?", text.replace("\r", "")) for text in expected
+    )
     assert result.stdout == "".join(f"{text}\n" for text in shown)
 
 

@@ -82,7 +82,7 @@ def test_an_adapters_gradients_match(served, method, tmp_path):
         {"target_modules": r".*attn\..*_proj"} if model.name in ("mixtral", "qwen3_moe") else {}
     )
     (loss, gradients), (expected_loss, expected) = one_step(
-        swarm, model, method, tmp_path, rows=2, most_words=400, **options
+        swarm, model, method, tmp_path, rows=2, words=(90, 110), **options
     )
     step = json.loads((tmp_path / "out" / "metrics.jsonl").read_text().splitlines()[-1])
     assert step["tokens"] > 2 * 300  # So a row is longer than the longest window.
@@ -102,6 +102,7 @@ def in_every_type(models):
 @pytest.mark.parametrize(("name", "weights"), in_every_type(MODELS))
 def test_a_weight_type_stays_near_and_ignores_the_swarm(swarm, checkpoints, name, weights):
     model, ids, asked = checkpoints / name, random_ids(PROMPT_TOKENS), question(PROMPT_TOKENS)
+    swarm.start().wait_ready()  # Through it, the client finds the nodes that come later.
     (whole,) = swarm.serve(model, ["0:4"], weights=weights, threads=2)
     logits = remote_logits(swarm, model, [ids], legs=1)
     expected = logits_in_transformers(model, ids)

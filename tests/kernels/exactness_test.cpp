@@ -42,7 +42,7 @@ void for_each_trial(void (*check)(Trial&)) {
     for (const std::string name : {"llama", "bloom", "gpt2"}) {
       for (const WeightType weights : weight_types) try_out(name, weights);
     }
-    // Windows, mixtures and the rest take turns at the types, which their own ops never see.
+    // To save time, windows, mixtures and the rest take turns at the types.
     std::size_t turn = 0;
     for (const std::string name :
          {"mistral", "qwen3", "falcon-alibi", "mixtral", "qwen3_moe", "qwen3_moe-options"}) {

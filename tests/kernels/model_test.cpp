@@ -85,7 +85,8 @@ TEST_CASE("what Floret does not implement is refused by name") {
   check_refused("falcon", R"({"activation": "mish"})", "activation");
   check_refused("falcon", R"({"rope_scaling": {"type": "dynamic"}})", "rope_scaling.type");
   check_refused("qwen3", R"({"layer_types": ["full_attention", "linear_attention",
-                                             "full_attention", "full_attention"]})", "layer_types");
+                                             "full_attention", "full_attention"]})",
+                "layer_types");
   check_refused("qwen2-window", R"({"rope_parameters": {"full_attention": {"rope_theta": 1e6},
                                                         "sliding_attention": {"rope_theta": 1e4}}})",
                 "rope_parameters.sliding_attention");

@@ -90,10 +90,12 @@ double relative_error(const Tensor& actual, const Tensor& wanted) {
 }
 
 TEST_CASE("every weight type stays near transformers, in both forms") {
-  for (const std::string name : {"qwen2", "qwen3", "mistral", "mixtral", "mixtral-fused", "qwen3_moe",
-                                 "qwen3_moe-options", "falcon", "falcon-one-norm"}) {
-    for (const auto& [weights, limit] : {std::pair{WeightType::f16, 0.01}, {WeightType::bf16, 0.03},
-                                         {WeightType::int8, 0.06}, {WeightType::int4, 0.35}}) {
+  for (const std::string name : {"qwen2", "qwen3", "mistral", "mixtral", "mixtral-fused",
+                                 "qwen3_moe", "qwen3_moe-options", "falcon", "falcon-one-norm"}) {
+    for (const auto& [weights, limit] : {std::pair{WeightType::f16, 0.01},
+                                         {WeightType::bf16, 0.03},
+                                         {WeightType::int8, 0.06},
+                                         {WeightType::int4, 0.35}}) {
       for (const Kernels kernels : {Kernels::tuned, Kernels::libtorch}) {
         INFO(name, " ", name_of(weights));
         Loaded loaded(fixture(name), {weights, kernels});

@@ -15,11 +15,11 @@ PLAINLY = {"shuffle": "off", "held_out": 0, "micro_batch_tokens": 96, "threads":
 TOLERANCE = 1e-4
 
 
-def write_examples(file, count, most_words=16):
+def write_examples(file, count, words=(2, 16)):
     """Texts of many lengths. Every other one is cut, at any letter, into prompt and completion."""
     seeded, lines = random.Random(3), []
     for index in range(count):
-        text = " ".join(seeded.choices(WORDS, k=seeded.randint(2, most_words)))
+        text = " ".join(seeded.choices(WORDS, k=seeded.randint(*words)))
         cut = seeded.randrange(1, len(text))
         lines.append(
             {"prompt": text[:cut], "completion": text[cut:]} if index % 2 else {"text": text}
@@ -77,10 +77,10 @@ def first_gradients(out, adapter=None):
     return gradients
 
 
-def one_step(swarm, model, method, folder, rows=7, most_words=16, **lora):
+def one_step(swarm, model, method, folder, rows=7, words=(2, 16), **lora):
     """Floret's loss and gradients, and then PyTorch's."""
     adapted = Adapted(model, method, **lora)
-    lines = write_examples(folder / "data.jsonl", rows, most_words)
+    lines = write_examples(folder / "data.jsonl", rows, words)
     settings = {"steps": 1, "batch_size": rows, "max_grad_norm": 0, "max_length": 1000}
     (step,) = train(swarm, model, method, adapted, folder, **settings)
     loss = loss_of(adapted, *as_batch(model, lines))
