@@ -1,8 +1,9 @@
 #include "kernels/gpus.hpp"
 
+#include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
-#include <ATen/detail/CUDAHooksInterface.h>
 
+#include "kernels/torch/transfer.hpp"
 #include "runtime/base/error.hpp"
 
 namespace floret {
@@ -23,8 +24,10 @@ void check_usable(DeviceName device) {
 }
 
 std::uint64_t free_gpu_memory(DeviceName device) {
-  at::detail::getCUDAHooks().init();
-  return at::accelerator::getMemoryInfo(static_cast<c10::DeviceIndex>(device.index)).first;
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  // A GPU that other programs have filled has no room even for the context that this makes.
+  return on_device(device,
+                   [&] { return at::accelerator::getMemoryInfo(to_torch(device).index()).first; });
 }
 
 }  // namespace floret

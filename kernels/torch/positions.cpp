@@ -6,6 +6,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/zeros.h>
 
@@ -19,6 +20,7 @@ namespace {
 constexpr std::int64_t most_squad_keys = 1 << 14;
 /// Padding up to so many keys costs less than another call.
 constexpr std::int64_t free_padding = 1 << 10;
+constexpr std::int64_t bias_alignment = 16;
 
 /// `describe(segment, position)` for each token.
 template <class Describe>
@@ -54,7 +56,12 @@ at::Tensor score_bias(const Attention& attention, const at::Tensor& queries,
                ? (slopes.to(at::kBFloat16) * key.to(at::kBFloat16)).to(at::kFloat) * attention.scale
                : slopes * ahead;
   }
-  return bias.masked_fill(is_hidden, -std::numeric_limits<float>::infinity()).flatten(2, 3);
+  bias = bias.masked_fill(is_hidden, -std::numeric_limits<float>::infinity()).flatten(2, 3);
+  if (bias.is_cpu()) return bias;
+  // CUDA's kernel wants aligned rows, and would make them anew in each block.
+  const std::int64_t count = keys.size(1);
+  return at::constant_pad_nd(bias, {0, round_up(count, bias_alignment) - count})
+      .narrow(3, 0, count);
 }
 
 /// The three are [rows, tokens, heads × head size], and so is the result.
@@ -73,8 +80,9 @@ at::Tensor fused_attention(const at::Tensor& queries, const at::Tensor& keys,
                                              false, attention.scale);
     heads = heads.unflatten(2, {group, -1}).flatten(1, 2);
   } else {
+    // Copies, not a stride of zero: with that, older releases overrun their output past 64 heads.
     const auto repeated = [&](const at::Tensor& x) {
-      return by_head(x).unsqueeze(2).expand({-1, -1, group, -1, -1}).flatten(1, 2);
+      return group == 1 ? by_head(x) : by_head(x).repeat_interleave(group, 1);
     };
     heads = at::scaled_dot_product_attention(by_head(queries), repeated(keys), repeated(values), {},
                                              0, true, attention.scale);

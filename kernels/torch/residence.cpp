@@ -28,9 +28,8 @@ bool has_narrow_product(const at::Tensor& weights) try {
   if (weights.is_cpu() || weights.element_size() != 2) return false;
   const at::Tensor trial = at::zeros({8, 8}, weights.options());
   return at::mm(trial, trial, at::kFloat).defined();
-} catch (const c10::OutOfMemoryError&) {
-  throw;
-} catch (const c10::Error&) {
+} catch (const c10::Error& error) {
+  if (is_out_of_memory(error)) throw;
   return false;
 }
 

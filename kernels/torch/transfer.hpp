@@ -16,12 +16,21 @@ inline at::Device to_torch(DeviceName device) {
   return {at::kCUDA, static_cast<c10::DeviceIndex>(device.index)};
 }
 
+/// Only LibTorch's allocator has a type for it. The driver and cuBLAS also take memory, as when a
+/// thread first multiplies or a kernel is first used.
+inline bool is_out_of_memory(const c10::Error& error) {
+  return dynamic_cast<const c10::OutOfMemoryError*>(&error) ||
+         error.msg().starts_with("CUDA error: out of memory") ||
+         error.msg().starts_with("CUDA error: CUBLAS_STATUS_ALLOC_FAILED");
+}
+
 /// Runs `action` with that device as the current one. If its memory runs out, that is Fault::busy.
 template <class Action>
 auto on_device(DeviceName device, Action action) try {
   const c10::DeviceGuard guard(to_torch(device));
   return action();
-} catch (const c10::OutOfMemoryError&) {
+} catch (const c10::Error& error) {
+  if (!is_out_of_memory(error)) throw;
   fail(Fault::busy,
        "{} is out of memory; send fewer tokens at once, or give the node fewer blocks or a smaller "
        "kv_cache_size",
