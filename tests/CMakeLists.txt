@@ -34,3 +34,13 @@ floret_probe(mixture floret_mixture)
 target_compile_options(probe_expert PRIVATE -O0)
 target_compile_options(probe_mixture PRIVATE -O0)
 add_dependencies(tests digits)
+
+# CUDA's place in LibTorch is free only where it was built without it.
+if(NOT EXISTS ${LIBTORCH}/lib/libtorch_cuda.so)
+  add_library(simulated_gpu SHARED simulated_gpu/operators.cpp simulated_gpu/runtime.cpp)
+  target_include_directories(simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(simulated_gpu PUBLIC LibTorch)
+  target_compile_options(simulated_gpu PRIVATE -O0)
+  floret_tests(gpu floret_kernels simulated_gpu)
+  target_sources(test_gpu PRIVATE kernels/harness.cpp)
+endif()

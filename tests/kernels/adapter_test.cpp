@@ -8,24 +8,6 @@ namespace {
 
 constexpr int length = 40;
 
-/// LoRA on every layer, and a prompt.
-AdapterPart random_part(const Model& model, int block, int rank, unsigned seed) {
-  const ModelLayers layers = model.layers();
-  AdapterLayout layout{rank, layers.hidden_size};
-  for (const Layer& layer : layers.blocks[block]) {
-    layout.low_ranks.push_back({layer.name, layer.inputs, layer.outputs, rank, 0.5F});
-  }
-  return {layout, random_tensor({layout.size()}, seed + block, 0.1F)};
-}
-
-BlockAdapters random_adapter(const Model& model, int rank, unsigned seed) {
-  BlockAdapters parts;
-  for (int block = 0; block < model.shape().num_blocks; ++block) {
-    parts.push_back(model.pack_adapter(block, random_part(model, block, rank, seed)).packed);
-  }
-  return parts;
-}
-
 TEST_CASE(
     "rows with different adapters, or none, share steps and get the bits that they get alone") {
   for (const std::string name : {"llama", "bloom", "gpt2"}) {

@@ -24,6 +24,16 @@ std::shared_ptr<const Checkpoint> open_checkpoint(const std::filesystem::path& f
   return std::make_shared<Checkpoint>(Repository::open(folder));
 }
 
+std::vector<std::string> all_fixtures() {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(fixture("llama").parent_path())) {
+    if (std::filesystem::exists(entry.path() / "expected"))
+      names.push_back(entry.path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 Tensor expected(const std::string& fixture_name, const std::string& tensor) {
   Tensor stored = open_checkpoint(fixture(fixture_name) / "expected")->map(tensor).clone();
   if (stored.shape().size() < 3) return stored;
@@ -60,8 +70,26 @@ bool same_bits(const Tensor& a, const Tensor& b) {
   return largest_difference(a, b) == 0 && std::ranges::equal(a.bytes(), b.bytes());
 }
 
+AdapterPart random_part(const Model& model, int block, int rank, unsigned seed) {
+  const ModelLayers layers = model.layers();
+  AdapterLayout layout{rank, layers.hidden_size};
+  for (const Layer& layer : layers.blocks[block]) {
+    layout.low_ranks.push_back({layer.name, layer.inputs, layer.outputs, rank, 0.5F});
+  }
+  return {layout, random_tensor({layout.size()}, seed + block, 0.1F)};
+}
+
+BlockAdapters random_adapter(const Model& model, int rank, unsigned seed) {
+  BlockAdapters parts;
+  for (int block = 0; block < model.shape().num_blocks; ++block) {
+    parts.push_back(model.pack_adapter(block, random_part(model, block, rank, seed)).packed);
+  }
+  return parts;
+}
+
 Loaded::Loaded(const std::filesystem::path& folder, ComputeOptions options)
-    : model(open_checkpoint(folder), options), engine(model, cache_pages), ends(model.load_ends()) {
+    : model(open_checkpoint(folder), options), engine(model, cache_pages) {
+  if (options.device.is_cpu()) ends = model.load_ends();
   for (int i = 0; i < model.shape().num_blocks; ++i) blocks.push_back(model.load_block(i));
 }
 

@@ -11,6 +11,8 @@ namespace floret::test {
 
 std::shared_ptr<const Checkpoint> open_checkpoint(const std::filesystem::path& folder);
 
+/// The names of those that transformers has computed something for.
+std::vector<std::string> all_fixtures();
 /// What transformers computed for a fixture. [batch, tokens, hidden] comes as [rows, hidden].
 Tensor expected(const std::string& fixture_name, const std::string& tensor);
 std::vector<TokenId> expected_ids(const std::string& fixture_name);
@@ -21,7 +23,11 @@ Tensor random_tensor(Shape shape, unsigned seed, float deviation = 1);
 float largest_difference(const Tensor& a, const Tensor& b);
 bool same_bits(const Tensor& a, const Tensor& b);
 
-/// A whole model in one engine.
+/// LoRA on every layer, and a prompt.
+AdapterPart random_part(const Model& model, int block, int rank, unsigned seed);
+BlockAdapters random_adapter(const Model& model, int rank, unsigned seed);
+
+/// A whole model in one engine. On a GPU it has no ends.
 struct Loaded {
   static constexpr PageId cache_pages = 256;
 

@@ -14,16 +14,6 @@ std::vector<int> lengths_of(const std::string& name) {
   return {tokens, tokens};
 }
 
-std::vector<std::string> all_fixtures() {
-  std::vector<std::string> names;
-  for (const auto& entry : std::filesystem::directory_iterator(fixture("llama").parent_path())) {
-    if (std::filesystem::exists(entry.path() / "expected"))
-      names.push_back(entry.path().filename());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
 void check_inference(const std::string& name, Kernels kernels) {
   CAPTURE(name);
   Loaded loaded(fixture(name), {WeightType::f32, kernels, 2});
