@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from arithmetic import REAL_MODEL_WEIGHTS, same_as
 from local_swarm import Generation, LocalSwarm, Node, SwarmError, wait_for
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,7 +23,7 @@ def say(text: str) -> None:
 
 def start(swarm: LocalSwarm, ranges: list[str]) -> list[Node]:
     """Until all are ready, shows each node's latest log line, which is its download's progress."""
-    nodes = [swarm.start(MODEL, blocks=blocks) for blocks in ranges]
+    nodes = [swarm.start(MODEL, blocks=blocks, weights=REAL_MODEL_WEIGHTS) for blocks in ranges]
     next_report = time.monotonic() + SECONDS_BETWEEN_REPORTS
 
     def show_progress() -> bool:
@@ -77,7 +78,7 @@ def perform(swarm: LocalSwarm, question: str) -> None:
 
     say("the same question, while a node is killed")
     shaken = ask(swarm, question, kill_the_busy_replica)
-    if shaken.tokens != calm.tokens:
+    if shaken.tokens != same_as(calm.tokens):
         raise SwarmError("the second answer differs from the first")
     recoveries = shaken.summary["recoveries"]
     say(f"recoveries: {recoveries}; every token and log-probability is the same as before")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
+from arithmetic import on_chosen_arithmetic
 from process_group import ProcessGroup
 from virtual_network import Host, Network
 
@@ -246,7 +247,7 @@ class LocalSwarm:
         Its `name` is also its log's. It also takes a `host`, and an `environment` to add.
         """
         arguments = {"model": model, "name": f"node-{len(self.nodes)}", **options}
-        flags = dict(arguments)
+        flags = on_chosen_arithmetic(arguments)
         del flags["model"]
         name = quote(flags["name"] or "node", safe="")
         host = flags.get("host")

@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
+from arithmetic import same_as
 from local_swarm import Generation, Json, LocalSwarm, Node, SwarmError, wait_for
 from scenario_file import CLIENT, SWARM, Scenario, Step
 from virtual_network import Host
 
 
+def mismatch(what: str, found: object, wanted: object) -> SwarmError:
+    return SwarmError(f"{what} is {json.dumps(found)}, not {json.dumps(wanted)}")
+
+
 def check_equal(what: str, found: object, wanted: object) -> None:
     if found != wanted:
-        raise SwarmError(f"{what} is {json.dumps(found)}, not {json.dumps(wanted)}")
+        raise mismatch(what, found, wanted)
 
 
 class Player:
@@ -127,7 +132,8 @@ class Player:
             if "fails_with" in wanted:
                 theirs = theirs[: len(answer.tokens)]
             for number, (ours, other) in enumerate(zip_longest(answer.tokens, theirs), 1):
-                check_equal(f"token {number}", ours, other)
+                if ours != same_as(other):
+                    raise mismatch(f"token {number}", ours, other)
         for key in wanted.keys() & {"recoveries", "exact"}:
             check_equal(f"'{key}'", answer.summary[key], wanted[key])
         if "route" in wanted:

@@ -46,7 +46,7 @@ TEST_CASE("two node actors in one process compute what one does alone") {
   halves.start("2:4");
   InferenceSession session = halves.blocks().open_session({.rows = 2});
   CHECK(session.route().size() == 2);
-  CHECK(same_bits(session.step(input), whole.blocks().forward(input)));
+  CHECK(same_output(session.step(input), whole.blocks().forward(input)));
 }
 
 TEST_CASE("info gives the model, the blocks, the schema, the cache and the version") {
@@ -79,14 +79,14 @@ TEST_CASE("a prefix is reused within its scope alone, and a rewind into it does 
   std::vector<Tensor> after_rewinds;
   const auto reused_after = [&](const std::string& scope) {
     InferenceSession session = swarm.blocks().open_session({.scope = scope});
-    CHECK(same_bits(session.step(prompt), expected));
+    CHECK(same_output(session.step(prompt), expected));
     session.rewind(40);
     session.step(token);
     // This reads what the prompt has left in the pages.
     session.rewind(0);
     session.step(prompt);
     after_rewinds.push_back(session.step(token));
-    CHECK(same_bits(after_rewinds.back(), after_rewinds.front()));
+    CHECK(same_output(after_rewinds.back(), after_rewinds.front()));
     return swarm.info(node).reused_tokens;
   };
   CHECK(reused_after("one key") == 96);
@@ -94,7 +94,7 @@ TEST_CASE("a prefix is reused within its scope alone, and a rewind into it does 
   CHECK(reused_after("one key") == 4 * 96);
   const std::vector parts{prompt.reshape({100, width}), token.reshape({1, width})};
   const Tensor whole = swarm.blocks().forward(Tensor::concatenate(parts).reshape({1, 101, width}));
-  CHECK(same_bits(whole.reshape({101, width}).slice(100, 101), after_rewinds.back()));
+  CHECK(same_output(whole.reshape({101, width}).slice(100, 101), after_rewinds.back()));
 }
 
 TEST_CASE("a prompt that is sliced around another session's steps comes out the same") {
@@ -112,8 +112,8 @@ TEST_CASE("a prompt that is sliced around another session's steps comes out the 
       prompted = std::async(std::launch::async, [&] { return prompter.step(prompt); });
     decoded.push_back(decoder.step(std::array{1}, text.slice(token, token + 1)));
   }
-  CHECK(same_bits(prompted.get(), swarm.blocks().forward(prompt)));
-  CHECK(same_bits(Tensor::concatenate(decoded),
+  CHECK(same_output(prompted.get(), swarm.blocks().forward(prompt)));
+  CHECK(same_output(Tensor::concatenate(decoded),
                   swarm.blocks().forward(text.reshape({1, 200, width}))));
 }
 
@@ -140,7 +140,7 @@ TEST_CASE("a task above max_batch_size is refused by name, and a session splits 
   check_fails(Fault::mistake, "max_batch_size (16)", [&] { swarm.blocks().forward(input); });
   const Tensor output = swarm.blocks().open_session().step(input);
   const Tensor start = input.reshape({40, width}).slice(0, 16).reshape({1, 16, width});
-  CHECK(same_bits(output.reshape({40, width}).slice(0, 16), swarm.blocks().forward(start)));
+  CHECK(same_output(output.reshape({40, width}).slice(0, 16), swarm.blocks().forward(start)));
 }
 
 TEST_CASE("forward and backward over a 16-bit wire are rounded, and stay close") {
@@ -205,8 +205,8 @@ TEST_CASE("an actor that crashes is restarted, and its callers get an answer") {
     swarm.info(node);
     node.crash(actor);
     for (auto& reply : replies) CHECK(reply.wait_for(1min) == std::future_status::ready);
-    CHECK(same_bits(session.step(token), second));
-    CHECK(same_bits(swarm.blocks().forward(large), expected));
+    CHECK(same_output(session.step(token), second));
+    CHECK(same_output(swarm.blocks().forward(large), expected));
     const std::string_view path = actor;
     const auto crash = fmt::format("the {} actor crashed", path.substr(path.find('/') + 1));
     wait_until([&] { return swarm.info(node).last_error.starts_with(crash); });
@@ -224,7 +224,7 @@ TEST_CASE("an adapter goes round a node that has no room for it, if there is a w
   swarm.start("0:4");
   wait_until([&] { return swarm.client()->survey().size() == 2; });
   const Tensor output = adapted.open_session().step(input);
-  for (int call = 0; call < 10; ++call) CHECK(same_bits(adapted.forward(input), output));
+  for (int call = 0; call < 10; ++call) CHECK(same_output(adapted.forward(input), output));
 }
 
 TEST_CASE("an expert keeps what it has learnt when its actors crash") {

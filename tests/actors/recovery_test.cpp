@@ -48,7 +48,7 @@ public:
       const auto length = std::ssize(inputs_[row]);
       const Tensor expected =
           blocks_.forward(Tensor::concatenate(inputs_[row]).reshape({1, length, width}));
-      CHECK(same_bits(output.slice(offset, offset + counts[row]),
+      CHECK(same_output(output.slice(offset, offset + counts[row]),
                       expected.reshape({length, width}).slice(length - counts[row], length)));
     }
   }
@@ -95,7 +95,7 @@ TEST_CASE("a node that is lost around a rewind or a reorder changes no bit") {
     exercise.step_and_check();
     CHECK(exercise.session.recoveries() == round + 1);
   }
-  CHECK(exercise.session.is_exact());
+  CHECK(exercise.session.is_exact() == nodes_are_exact());
 }
 
 TEST_CASE("steps on their way together survive a rewind and a lost node") {
@@ -114,16 +114,16 @@ TEST_CASE("steps on their way together survive a rewind and a lost node") {
   send(random_tensor({20, width}, 2));
   CHECK(session.position() == 30);
   check_fails(Fault::mistake, "received", [&] { session.reorder(std::array{0}); });
-  CHECK(same_bits(session.receive(), expected.slice(0, 10)));
+  CHECK(same_output(session.receive(), expected.slice(0, 10)));
   session.rewind(8);
   check_fails(Fault::mistake, "no step", [&] { session.receive(); });
 
   for (int begin = 8; begin < 40; begin += 8) send(input.slice(begin, begin + 8));
-  CHECK(same_bits(session.receive(), expected.slice(8, 16)));
+  CHECK(same_output(session.receive(), expected.slice(8, 16)));
   swarm.start("2:4");
   doomed.stop();
   for (int begin = 16; begin < 40; begin += 8) {
-    CHECK(same_bits(session.receive(), expected.slice(begin, begin + 8)));
+    CHECK(same_output(session.receive(), expected.slice(begin, begin + 8)));
   }
   CHECK(session.recoveries() == 1);
 }
@@ -142,7 +142,7 @@ TEST_CASE("a node that hangs or answers with garbage is routed around, in every 
       swarm.start("2:4");
       const Tensor expected = pass(swarm.blocks());
       const FaultyNode faulty(swarm, sound, spoil);
-      CHECK(same_bits(pass(swarm.blocks()), expected));
+      CHECK(same_output(pass(swarm.blocks()), expected));
       CHECK(faulty.spoiled > 0);
     }
   }
@@ -170,8 +170,8 @@ TEST_CASE("forward and backward go round a node that has died") {
   swarm.start("1:2");
   swarm.start("2:4");
   doomed.stop();
-  CHECK(same_bits(swarm.blocks().backward(input, output), gradient));
-  CHECK(same_bits(swarm.blocks().forward(input), output));
+  CHECK(same_output(swarm.blocks().backward(input, output), gradient));
+  CHECK(same_output(swarm.blocks().forward(input), output));
 }
 
 TEST_CASE(
@@ -210,7 +210,7 @@ TEST_CASE("a long row goes only to nodes that take it") {
   const Tensor expected = swarm.blocks().forward(input);
   swarm.start("0:4", R"("max_batch_size": 8)");
   wait_until([&] { return swarm.client()->survey().size() == 2; });
-  for (int i = 0; i < 30; ++i) CHECK(same_bits(swarm.blocks().forward(input), expected));
+  for (int i = 0; i < 30; ++i) CHECK(same_output(swarm.blocks().forward(input), expected));
 }
 
 TEST_CASE("a session that idled out is replayed") {
@@ -236,7 +236,7 @@ TEST_CASE("the caller's own mistakes are not retried, and ban nobody") {
   check_fails(Fault::mistake, "max_batch_size",
               [&] { swarm.blocks().forward(random_tensor({1, 9, width}, 1)); });
   CHECK_FALSE(swarm.client()->peers().at(0).banned);
-  CHECK(same_bits(session.step(token), swarm.blocks().forward(token)));
+  CHECK(same_output(session.step(token), swarm.blocks().forward(token)));
   CHECK(session.recoveries() == 0);
 }
 

@@ -106,7 +106,7 @@ TEST_CASE_FIXTURE(PatientSwarm, "a stopped session goes on with a new token, or 
     stop.request_stop();
     check_fails(Fault::gone, "stopped", [&] { session.step(input); });
     session.set_stop({});
-    CHECK(same_bits(session.step(input), blocks().forward(input)));
+    CHECK(same_output(session.step(input), blocks().forward(input)));
     CHECK(session.recoveries() == 0);
     session.set_stop(stop.get_token());
     session.rewind(0);

@@ -1,13 +1,22 @@
 #include "tests/actors/test_swarm.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <thread>
 
+#include <nlohmann/json.hpp>
+
 #include "actors/local_node_inside.hpp"
+#include "runtime/base/environment.hpp"
 #include "runtime/base/text.hpp"
 #include "tests/support/fixtures.hpp"
 
 namespace floret::test {
+namespace {
+
+std::string chosen_nodes() { return environment("FLORET_NODES").value_or("tuned"); }
+
+}  // namespace
 
 Tensor random_tensor(const Shape& shape, unsigned seed) {
   Tensor tensor(DType::f32, shape);
@@ -18,6 +27,14 @@ Tensor random_tensor(const Shape& shape, unsigned seed) {
 
 bool same_bits(const Tensor& a, const Tensor& b) {
   return std::ranges::equal(a.bytes(), b.bytes());
+}
+
+bool nodes_are_exact() { return chosen_nodes() == "tuned"; }
+
+bool same_output(const Tensor& a, const Tensor& b) {
+  if (nodes_are_exact()) return same_bits(a, b);
+  return std::ranges::equal(a.floats(), b.floats(),
+                            [](float x, float y) { return std::fabs(x - y) <= 1e-3; });
 }
 
 void wait_until(const std::function<bool()>& condition) {
@@ -54,13 +71,16 @@ TestNode& TestSwarm::start(const std::string& blocks, const std::string& setting
   for (const TestNode& other : nodes_) {
     if (other.node) join = fmt::format(R"("{}")", to_string(other.endpoint.address));
   }
-  const std::string config = fmt::format(
+  nlohmann::json config = nlohmann::json::parse(fmt::format(
       R"({{"model": "{}", "blocks": "{}", "listen": "127.0.0.1:0", "join": [{}], "threads": 1,
            "swarm_key": "{}", "state_dir": "{}", "prefix_cache": "{}" {} {}}})",
       fixture("llama").string(), blocks, join, (folder_.path() / "key").string(), state.string(),
-      prefix_cache ? "on" : "off", settings.empty() ? "" : ",", settings);
+      prefix_cache ? "on" : "off", settings.empty() ? "" : ",", settings));
+  const bool is_on_gpu = chosen_nodes() == "cuda";
+  config.emplace("device", is_on_gpu ? "cuda:0" : "cpu");
+  config.emplace("kernels", is_on_gpu ? "libtorch" : chosen_nodes());
   TestNode& started = nodes_.emplace_back();
-  const auto ready = started.node.emplace(system_, config).next_ready();
+  const auto ready = started.node.emplace(system_, config.dump()).next_ready();
   if (!ready) fail(Fault::internal, "the node stopped");
   started.endpoint = {ready->address, Identity::load_or_create(state / "identity.key").id()};
   membership_.peers.push_back(ready->address);

@@ -18,6 +18,10 @@ constexpr int width = 84;
 
 Tensor random_tensor(const Shape& shape, unsigned seed);
 bool same_bits(const Tensor& a, const Tensor& b);
+/// Not when FLORET_NODES is `libtorch` or `cuda`; see scripts/lib/arithmetic.py.
+bool nodes_are_exact();
+/// The same bits if the nodes are exact, and otherwise within 1e-3.
+bool same_output(const Tensor& a, const Tensor& b);
 /// Fails the test if the condition has not come true within a minute.
 void wait_until(const std::function<bool()>& condition);
 

@@ -7,6 +7,7 @@ import openai
 import pytest
 from adapter_references import Adapted
 from api_tools import HELLO, Api, Reference, assert_greedy, gist, refusal, saying, text_of
+from arithmetic import same_as
 from chat_models import CONTEXT, END, bytes_of
 
 GREEDY = {"temperature": 0, "logprobs": True}
@@ -55,7 +56,7 @@ def test_other_spellings_of_a_chat_mean_the_same(api):
     expected = gist(api.chat([{"role": "system", "content": "Be brief."}, *HELLO], **asked))
     parts = saying([{"type": "text", "text": "Hello there"}])
     respelled = [{"role": "developer", "content": "Be brief."}, *parts]
-    assert gist(api.chat(respelled, max_completion_tokens=4, **GREEDY)) == expected
+    assert gist(api.chat(respelled, max_completion_tokens=4, **GREEDY)) == same_as(expected)
 
 
 def test_a_template_gets_its_own_variables(api, reference):
@@ -167,7 +168,7 @@ def test_usage_counts_cached_tokens_and_no_key_gains_from_anothers(served, babbl
     full_pages = (answers[0].usage.prompt_tokens - 1) // 32 * 32
     cached = [answer.usage.prompt_tokens_details.cached_tokens for answer in answers]
     assert cached == [0, full_pages, 0, full_pages]
-    assert [gist(answer) for answer in answers] == [gist(answers[0])] * 4
+    assert [gist(answer) for answer in answers] == same_as([gist(answers[0])] * 4)
 
 
 def test_adapters_answer_under_their_names_as_peft_does(served, babbler, reference, tmp_path):

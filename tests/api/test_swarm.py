@@ -8,6 +8,7 @@ from itertools import islice
 import openai
 import pytest
 from api_tools import ENDLESS, gist, metrics, paced, refusal, saying, text_of, wait_until_idle
+from arithmetic import IS_EXACT, same_as
 from chat_models import CONTEXT
 from local_swarm import wait_for
 from openai.lib.streaming.chat import ChatCompletionStreamState
@@ -29,7 +30,7 @@ def test_concurrent_requests_share_batches_and_say_what_they_would_alone(swarm, 
     alone = [ask(seed) for seed in range(8)]
     batches_alone = metrics(node)["batch_tokens_count"]
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(ask, range(8))) == alone
+        assert list(pool.map(ask, range(8))) == same_as(alone)
     assert metrics(node)["batch_tokens_count"] - batches_alone < 0.75 * batches_alone
 
 
@@ -109,9 +110,9 @@ def test_a_node_killed_in_mid_stream_changes_nothing(swarm, babbler, reference):
     state = ChatCompletionStreamState()
     for chunk in chunks:
         state.handle_chunk(chunk)
-    assert gist(state.current_completion_snapshot) == gist(api.chat(**asked))
+    assert gist(state.current_completion_snapshot) == same_as(gist(api.chat(**asked)))
     endings = [chunk.floret for chunk in chunks[:-1] if chunk.choices[0].finish_reason]
-    assert [(told["recoveries"], told["exact"]) for told in endings] == [(1, True)] * 2
+    assert [(told["recoveries"], told["exact"]) for told in endings] == [(1, IS_EXACT)] * 2
     assert [leg["address"] for leg in endings[0]["route"][1:]] == [node.address for node in spares]
 
     said, _ = reference.greedy(reference.prompt(), 8)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from adapter_references import FAMILIES, METHODS, Adapted
+from arithmetic import same_as
 from fake_hub import FakeHub
 from local_swarm import split_evenly
 from remote_probe import remote_logits
@@ -121,7 +122,7 @@ def test_only_the_same_adapter_reuses_a_prefix(swarm, tiny, folders):
     def tokens_reused(index):
         before = reused()
         answer = swarm.generate(tiny, adapter=adapters[index], **asked)
-        assert answer.tokens == references[index].tokens
+        assert answer.tokens == same_as(references[index].tokens)
         return (reused() - before).tolist()
 
     def reused():
@@ -141,10 +142,10 @@ def test_a_preloaded_adapter_is_used_by_name(swarm, tiny, folders):
     holders = swarm.serve(tiny, ["0:2", "2:4"], adapters=offered, threads=1)
 
     answer = swarm.generate(tiny, adapter="pirate", **asked)
-    assert answer.tokens == reference.tokens
+    assert answer.tokens == same_as(reference.tokens)
     assert route_of(answer) == [node.address for node in holders]
     other = swarm.generate(tiny, adapter=folders["other-lora"], allow=plain.address, **asked)
-    assert swarm.generate(tiny, adapter="poet", **asked).tokens == other.tokens
+    assert swarm.generate(tiny, adapter="poet", **asked).tokens == same_as(other.tokens)
 
     unknown = swarm.run("generate", tiny, adapter="parrot", timeout="1s", **asked)
     assert unknown.returncode == 2
@@ -162,7 +163,7 @@ def test_an_adapter_comes_from_the_hub_and_then_from_its_cache(swarm, tiny, fold
             answer = swarm.generate(
                 tiny, adapter="org/pirate", environment=environment, **question()
             )
-            assert answer.tokens == reference.tokens
+            assert answer.tokens == same_as(reference.tokens)
 
 
 def test_an_adapter_beyond_the_quota_is_refused_and_the_node_lives(swarm, tiny, folders):

@@ -7,28 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-import transformers
+from arithmetic import same_as
 from cluster_tools import Cluster, address_of, listeners_of
 from expert_probe import ExpertProbe
 from expert_tools import UID, WIDTH, Ffn, Twin
 from local_swarm import wait_for
-from swarm_tools import question
+from swarm_tools import assert_greedy_as_transformers, assert_recovered, question
 
 
 def assert_answers_as_transformers(cluster, model):
-    asked = question(new_tokens=20) | {"temperature": 0}
-    prompt = torch.tensor([[int(token) for token in asked["prompt_ids"].split(",")]])
-    reference = transformers.AutoModelForCausalLM.from_pretrained(model)
-    reference.generation_config.eos_token_id = None
-    expected = reference.generate(
-        prompt, max_new_tokens=20, do_sample=False, output_logits=True, return_dict_in_generate=True
-    )
-    ids = expected.sequences[0, -20:].tolist()
-    logprobs = torch.cat(expected.logits).log_softmax(-1)[range(20), ids].tolist()
-    answer = cluster.swarm.generate(model, **asked, **cluster.desk)
-    assert answer.summary["ids"] == ids
-    assert [token["logprob"] for token in answer.tokens] == pytest.approx(logprobs, abs=1e-3)
-    return answer
+    return assert_greedy_as_transformers(cluster.swarm, model, **cluster.desk)
 
 
 def memory_for(cluster, model, blocks):
@@ -83,9 +71,7 @@ def test_a_watcher_replaces_an_agent_killed_in_mid_answer(cluster, tiny, agents,
     answer = cluster.swarm.stream(tiny, lockstep=True, **question()).pause_after(10)
     agent_of(cluster, lost).kill()
 
-    assert answer.finish().tokens == reference.tokens
-    assert answer.summary["exact"]
-    assert answer.summary["recoveries"] == 1
+    assert_recovered(answer, reference)
     watcher.wait_ready(2)
     assert f"lost the agent at {lost['agent']}" in watcher.log()
     (heir,) = (node for node in cluster.nodes("blocks") if node["blocks"] == lost["blocks"])
@@ -95,7 +81,7 @@ def test_a_watcher_replaces_an_agent_killed_in_mid_answer(cluster, tiny, agents,
     cluster.restart(agent_of(cluster, lost))
     watcher.wait_ready(3)
     assert len(cluster.nodes("blocks")) == 4 // blocks_each
-    assert cluster.swarm.generate(tiny, **question()).tokens == reference.tokens
+    assert cluster.swarm.generate(tiny, **question()).tokens == same_as(reference.tokens)
 
 
 def test_a_change_rolls_through_full_machines_with_every_block_served(cluster, tiny):

@@ -14,6 +14,7 @@ import sys
 import termios
 
 import pytest
+from arithmetic import DEVICE
 from fake_hub import FakeHub
 from local_swarm import ROOT, LocalSwarm, wait_for
 
@@ -34,8 +35,8 @@ def test_status_shows_coverage_and_nodes(swarm, tiny):
         (node["address"], node["blocks"], node["state"], node["weights"], node["device"])
         for node in model["nodes"]
     ] == [
-        (first.address, [0, 2], "online", "bf16", "cpu"),
-        (second.address, [1, 3], "online", "bf16", "cpu"),
+        (first.address, [0, 2], "online", "bf16", DEVICE),
+        (second.address, [1, 3], "online", "bf16", DEVICE),
     ]
     assert "MISSING 3:4" in swarm.run("status").stdout
     assert stat.S_IMODE((swarm.folder / "home" / "swarm.key").stat().st_mode) == 0o600

@@ -1,6 +1,7 @@
 """Wire encodings through real nodes."""
 
 import pytest
+from arithmetic import IS_EXACT, same_as
 from local_swarm import LocalSwarm
 from swarm_tools import assert_recovered, question
 
@@ -23,7 +24,10 @@ def test_an_answer_is_the_same_after_losing_nodes(swarm, tiny, lossless, encodin
     first, middle, _ = swarm.serve(tiny, ["0:1", "1:3", "3:4"], **settings)
     # The nodes are not connected yet, so the client relays this one's first steps.
     undisturbed = swarm.generate(tiny, **REQUEST, compression=client)
-    assert (undisturbed.tokens == lossless) == (encoding == "none")
+    if encoding == "none":
+        assert undisturbed.tokens == same_as(lossless)
+    else:
+        assert undisturbed.tokens != lossless
 
     answer = swarm.stream(tiny, lockstep=True, **REQUEST, compression=client).pause_after(10)
     swarm.serve(tiny, ["0:1", "1:3"], **settings)
@@ -64,8 +68,8 @@ def test_exact_says_whether_the_answer_changed(swarm, tiny, spares, exact):
         node.wait_ready()
     only.kill()
     answer.finish()
-    assert answer.summary["exact"] == exact
-    assert (answer.tokens == undisturbed) == exact
+    assert answer.summary["exact"] == (exact and IS_EXACT)
+    assert (answer.tokens == same_as(undisturbed)) == exact
 
 
 @pytest.mark.parametrize("command", ["serve", "generate"])

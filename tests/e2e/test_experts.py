@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 import torch
+from arithmetic import same_as
 from expert_probe import ExpertProbe, ProbeError
 from expert_tools import (
     LENGTH,
@@ -165,7 +166,7 @@ def test_a_node_hosts_blocks_and_experts_at_once(swarm, tiny):
         twin.train_beside(probe, 2)
         answer.resume()
         twin.train_beside(probe, 8)
-    assert answer.finish().tokens == reference.tokens
+    assert answer.finish().tokens == same_as(reference.tokens)
 
 
 def test_each_expert_has_its_own_copy_of_a_traced_module(swarm):

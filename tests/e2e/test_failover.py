@@ -4,8 +4,11 @@ import random
 import signal
 
 import pytest
+from arithmetic import IS_EXACT, same_as
 from local_swarm import wait_for
 from swarm_tools import BYTES_PER_TOKEN, WiredNode, assert_recovered, question, route_of
+
+OTHER_KERNELS = "libtorch" if IS_EXACT else "tuned"
 
 
 def interrupted(swarm, model, ranges, asked=None, **flags):
@@ -82,7 +85,8 @@ def test_a_frozen_node_that_wakes_changes_nothing(swarm, tiny):
     assert swarm.coverage() == [2, 2, 1, 1]
     assert_recovered(answer, reference)
     assert route_of(answer)[0] == spare.address
-    assert swarm.generate(tiny, block=spare.address, **question()).tokens == reference.tokens
+    again = swarm.generate(tiny, block=spare.address, **question())
+    assert again.tokens == same_as(reference.tokens)
 
 
 def test_the_only_node_is_restarted_in_mid_answer(swarm, tiny):
@@ -99,12 +103,12 @@ def test_with_no_spare_it_names_the_blocks_and_the_tokens_stand(swarm, tiny):
     assert answer.wait() == 1
     assert "no node serves blocks 1:4" in answer.errors
     assert len(answer.tokens) in (10, 11)
-    assert answer.tokens == reference.tokens[: len(answer.tokens)]
+    assert answer.tokens == same_as(reference.tokens[: len(answer.tokens)])
 
 
 def test_recovery_prefers_the_same_arithmetic_to_a_shorter_route(swarm, tiny):
     (_, victim), reference, answer = interrupted(swarm, tiny, ["0:1", "1:4"])
-    swarm.serve(tiny, ["1:4"], kernels="libtorch")
+    swarm.serve(tiny, ["1:4"], kernels=OTHER_KERNELS)
     matching = swarm.serve(tiny, ["1:2", "2:3", "3:4"], threads=1)
     victim.kill()
     assert_recovered(answer, reference)
@@ -113,7 +117,7 @@ def test_recovery_prefers_the_same_arithmetic_to_a_shorter_route(swarm, tiny):
 
 def test_recovery_through_other_arithmetic_says_so(swarm, tiny):
     (_, victim), reference, answer = interrupted(swarm, tiny, ["0:2", "2:4"])
-    swarm.serve(tiny, ["2:4"], kernels="libtorch")
+    swarm.serve(tiny, ["2:4"], kernels=OTHER_KERNELS)
     victim.kill()
     assert answer.finish().summary["exact"] is False
     assert answer.summary["ids"] == reference.summary["ids"]

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from arithmetic import same_as
 from local_swarm import wait_for
 from swarm_tools import BRISK, assert_recovered, question, route_of
 
@@ -39,10 +40,10 @@ def test_hosts_join_by_invitation_are_partitioned_heal_and_serve_again(swarm, ti
             "start one with" in swarm.run("generate", tiny, prompt_ids=1, timeout=5, **first).stderr
         ),
     )
-    assert swarm.generate(tiny, **second, **question()).tokens == reference.tokens
+    assert swarm.generate(tiny, **second, **question()).tokens == same_as(reference.tokens)
 
     swarm.network.heal()
-    assert swarm.generate(tiny, **first, **question()).tokens == reference.tokens
+    assert swarm.generate(tiny, **first, **question()).tokens == same_as(reference.tokens)
     await_coverage(swarm, [2, 2, 1, 1], **first)
     await_coverage(swarm, [2, 2, 1, 1], **second)
 
@@ -59,7 +60,7 @@ def test_an_answer_outlasts_a_partition_that_leaves_no_route(swarm, tiny, hosts)
         await_coverage(swarm, [1, 1, 0, 0], host=hosts[0])
         await_coverage(swarm, [0, 0, 1, 1], host=hosts[1])
     swarm.network.heal()
-    assert answer.finish().tokens == reference.tokens
+    assert answer.finish().tokens == same_as(reference.tokens)
     assert answer.summary["recoveries"] >= 1
 
 

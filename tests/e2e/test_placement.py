@@ -5,6 +5,7 @@ import re
 import socket
 
 import pytest
+from arithmetic import same_as
 from local_swarm import wait_for
 from swarm_tools import BRISK, assert_recovered, question, route_of
 
@@ -82,7 +83,7 @@ def test_a_move_closes_a_gap_and_keeps_the_blocks_that_nobody_else_has(swarm, de
         return len(mover.ready_lines) > 1
 
     wait_for("the move", has_moved)
-    assert swarm.generate(deep, **question()).tokens == reference.tokens
+    assert swarm.generate(deep, **question()).tokens == same_as(reference.tokens)
     await_decisions_to_stay([mover])
     assert [line.split()[3] for line in mover.ready_lines] == ["6:24", "12:30"]
     assert len(pinned.ready_lines) == 1
@@ -122,7 +123,8 @@ def test_the_seed_may_start_last_and_die_first(swarm, tiny):
     seed.kill()
     late = swarm.start(tiny, blocks="0:4", join=halves[0].address, **BRISK).wait_ready()
     assert swarm.coverage(join=late.address) == [2] * 4
-    assert swarm.generate(tiny, join=halves[1].address, **question()).tokens == reference.tokens
+    again = swarm.generate(tiny, join=halves[1].address, **question())
+    assert again.tokens == same_as(reference.tokens)
 
 
 def test_a_restart_keeps_identity_peers_and_blocks_and_leaves_no_ghost(swarm, tiny, tmp_path):

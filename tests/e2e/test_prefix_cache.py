@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from arithmetic import same_as
 from swarm_tools import assert_recovered, question
 
 CACHING = {"prefix_cache": "on", "threads": 1}
@@ -25,7 +26,7 @@ def test_a_hit_then_a_miss_downstream_and_then_a_kill(swarm, tiny, weights):
     reference = swarm.generate(tiny, **asked)
     assert reused(swarm, first, second) == [0, 0]
 
-    assert swarm.generate(tiny, **asked).tokens == reference.tokens
+    assert swarm.generate(tiny, **asked).tokens == same_as(reference.tokens)
     assert reused(swarm, first, second) == [288, 288]
 
     second.stop()
@@ -50,7 +51,8 @@ def test_the_next_turn_of_a_chat_reuses_the_answer_too(swarm, tiny):
 
     (uncached,) = swarm.serve(tiny, ["0:4"], prefix_cache="off")
     for _ in range(2):
-        assert swarm.generate(tiny, allow=uncached.address, **next_turn).tokens == warm.tokens
+        again = swarm.generate(tiny, allow=uncached.address, **next_turn)
+        assert again.tokens == same_as(warm.tokens)
     assert reused(swarm, uncached) == [0]
 
 
@@ -74,8 +76,8 @@ def test_a_full_cache_drops_the_oldest_prefix_and_refuses_nobody(swarm, tiny):
     (status,) = swarm.status()["models"][0]["nodes"]
     assert status["cache_size"] / 2 < status["cache_used"] <= status["cache_size"]
 
-    assert swarm.generate(tiny, **prompts[-1]).tokens == answers[-1]
+    assert swarm.generate(tiny, **prompts[-1]).tokens == same_as(answers[-1])
     assert reused(swarm, node) == [128]
-    assert swarm.generate(tiny, **prompts[0]).tokens == answers[0]
+    assert swarm.generate(tiny, **prompts[0]).tokens == same_as(answers[0])
     assert reused(swarm, node) == [128]
     swarm.generate(tiny, **with_ids([9] * 500))  # It needs every page.

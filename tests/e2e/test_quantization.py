@@ -4,6 +4,7 @@ import pytest
 from bench.quality import Exam
 from local_swarm import LocalSwarm
 from remote_probe import remote_logits
+from swarm_tools import assert_same_logits
 
 
 @pytest.mark.real_model
@@ -22,8 +23,8 @@ def test_quantized_logits_ignore_the_split_and_the_chunking(tmp_path, tiny, weig
             swarm.serve(tiny, ranges, weights=weights, threads=len(ranges))
             (model,) = swarm.status()["models"]
             assert {node["weights"] for node in model["nodes"]} == {weights}
-            results.append(remote_logits(swarm, tiny, feeds, legs=len(ranges)).tobytes())
-    assert results[0] == results[1]
+            results.append(remote_logits(swarm, tiny, feeds, legs=len(ranges)))
+    assert_same_logits(results)
 
 
 def test_the_clients_head_follows_the_route_unless_told(swarm, tiny):

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from arithmetic import IS_EXACT
 from local_swarm import ROOT, wait_for
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.json"))
@@ -33,6 +34,15 @@ def write(tmp_path, tiny):
     return write
 
 
+def as_promised(example, folder):
+    """A recovery is exact only if the nodes are."""
+    copy = folder / example.name
+    copy.write_text(
+        example.read_text().replace('"exact": true', f'"exact": {json.dumps(IS_EXACT)}')
+    )
+    return copy
+
+
 def descendants(pid):
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
     return [each for child in children for each in [child, *descendants(child)]]
@@ -47,9 +57,9 @@ def is_alive(pid):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda file: file.stem)
 def test_the_examples_pass(example, deep, tmp_path):
-    result = play(example, "--model", deep, "--logs", tmp_path)
+    result = play(as_promised(example, tmp_path), "--model", deep, "--logs", tmp_path / "logs")
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "loading blocks" in (tmp_path / "front.log").read_text()
+    assert "loading blocks" in (tmp_path / "logs" / "front.log").read_text()
 
 
 @pytest.mark.long
@@ -57,7 +67,7 @@ def test_the_examples_pass(example, deep, tmp_path):
 def test_the_examples_pass_on_their_own_model(tmp_path):
     # The first downloads the blocks that the hosts of a later one, which are offline, will need.
     for example in EXAMPLES:
-        result = play(example, "--logs", tmp_path / example.stem)
+        result = play(as_promised(example, tmp_path), "--logs", tmp_path / example.stem)
         assert result.returncode == 0, result.stdout + result.stderr
 
 

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from arithmetic import IS_EXACT, same_as
 from local_swarm import LocalSwarm
 from safetensors.numpy import load_file, save_file
 from swarm_tools import assert_recovered, question
@@ -27,6 +28,15 @@ def draft(checkpoints, tmp_path_factory):
         tensor *= noise.normal(1, 0.02, tensor.shape).astype(tensor.dtype)
     save_file(tensors, folder / "model.safetensors")
     return folder
+
+
+def assert_guessed(answer, **exceeded):
+    """Each count is above that given. Nodes that are not exact must get no drafts at all."""
+    counts = answer.summary["speculation"]
+    if IS_EXACT:
+        assert all(counts[name] > least for name, least in exceeded.items()), counts
+    else:
+        assert counts["drafted"] == 0
 
 
 def near_and_far(swarm):
@@ -52,10 +62,8 @@ def test_right_and_wrong_drafts_change_nothing(distant, tiny, draft, source, ask
     assert plain.summary["speculation"]["drafted"] == 0
 
     answer = swarm.generate(tiny, host=far, draft=draft if source == "model" else None, **asked)
-    assert answer.tokens == plain.tokens
-    counts = answer.summary["speculation"]
-    assert counts["accepted"] > 10
-    assert counts["rejected"] > 0
+    assert answer.tokens == same_as(plain.tokens)
+    assert_guessed(answer, accepted=10, rejected=0)
 
 
 @pytest.mark.parametrize("weights", ["bf16", "f16", "int8", "int4"])
@@ -64,9 +72,9 @@ def test_drafts_change_nothing_with_any_weight_type(swarm, tiny, weights):
     swarm.serve(tiny, ["0:4"], host=near, weights=weights, threads=1)
     asked = GREEDY | {"max_new_tokens": 100}
     answer = swarm.generate(tiny, host=far, **asked)
-    assert answer.tokens == swarm.generate(tiny, host=near, no_speculation=True, **asked).tokens
-    assert answer.summary["speculation"]["accepted"] > 0
-    assert answer.summary["speculation"]["rejected"] > 0
+    plain = swarm.generate(tiny, host=near, no_speculation=True, **asked)
+    assert answer.tokens == same_as(plain.tokens)
+    assert_guessed(answer, accepted=0, rejected=0)
 
 
 def test_drafts_overlap_on_a_slow_link_and_stop_at_the_end_of_the_context(distant, tiny):
@@ -76,10 +84,10 @@ def test_drafts_overlap_on_a_slow_link_and_stop_at_the_end_of_the_context(distan
     asked = question(400, 9999) | {"temperature": 0}
     plain = swarm.generate(tiny, host=near, no_speculation=True, **asked)
     answer = swarm.generate(tiny, host=farther, draft=tiny, **asked)
-    assert answer.tokens == plain.tokens
+    assert answer.tokens == same_as(plain.tokens)
     assert len(answer.tokens) == 113
+    assert_guessed(answer, most_steps_in_flight=1)
     counts = answer.summary["speculation"]
-    assert counts["most_steps_in_flight"] > 1
     # A model that drafts for itself is never wrong, unless its cache is.
     assert counts["accepted"] == counts["drafted"]
 
@@ -100,8 +108,7 @@ def test_nodes_are_killed_under_drafts(swarm, tiny, draft, source):
         victim.kill()
         swarm.serve(tiny, [victim.blocks], host=near, threads=1)
     assert_recovered(answer, plain, recoveries=3)
-    assert answer.summary["speculation"]["accepted"] > 50
-    assert answer.summary["speculation"]["rejected"] > 0
+    assert_guessed(answer, accepted=50, rejected=0)
 
 
 def test_kernels_whose_sums_depend_on_the_grouping_get_no_drafts(swarm, tiny):
@@ -116,8 +123,10 @@ def test_a_draft_model_with_a_shorter_context_stops_guessing(distant, tiny, tmp_
     (short / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 40}))
     asked = GREEDY | {"max_new_tokens": 60}
     answer = swarm.generate(tiny, host=far, draft=short, **asked)
-    assert answer.tokens == swarm.generate(tiny, host=near, no_speculation=True, **asked).tokens
-    assert 0 < answer.summary["speculation"]["drafted"] < 40
+    plain = swarm.generate(tiny, host=near, no_speculation=True, **asked)
+    assert answer.tokens == same_as(plain.tokens)
+    assert_guessed(answer, drafted=0)
+    assert answer.summary["speculation"]["drafted"] < 40
 
 
 def test_a_draft_model_with_another_vocabulary_is_refused(swarm, tiny, tmp_path):

@@ -12,6 +12,7 @@ import openai
 import pytest
 import torch
 from adapter_references import base_model
+from arithmetic import same_as
 from local_swarm import PATIENCE, LocalSwarm, wait_for
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types import Completion, CompletionChoice
@@ -89,7 +90,7 @@ class Api:
     def chat_both_ways(self, messages=HELLO, **options):
         """The plain answer, which the streamed one must equal."""
         plain = self.chat(messages, **options)
-        assert gist(self.chat_streamed(messages, **options)) == gist(plain)
+        assert gist(self.chat_streamed(messages, **options)) == same_as(gist(plain))
         return plain
 
     def complete(self, prompt, **options):

@@ -9,6 +9,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+from arithmetic import on_chosen_arithmetic
 from local_swarm import PATIENCE, wait_for
 
 LISTENING = {"tcp": "0A", "tcp6": "0A", "udp": "07", "udp6": "07"}  # As /proc/net writes states.
@@ -61,7 +62,7 @@ class Cluster:
         content = {
             "credentials": self.credentials.name,
             "agents": agents or [address_of(agent) for agent in self.agents],
-            "node": {"threads": 1, **free_ports, **(node or {})},
+            "node": on_chosen_arithmetic({"threads": 1, **free_ports, **(node or {})}),
             **sections,
         }
         self.file.write_text(json.dumps(content, default=str))

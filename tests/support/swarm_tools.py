@@ -5,6 +5,9 @@ import json
 import socket
 import threading
 
+import numpy as np
+import pytest
+from arithmetic import IS_EXACT, TOLERANCE, same_as
 from local_swarm import LocalSwarm
 from safetensors.numpy import load_file, save_file
 
@@ -31,11 +34,40 @@ def route_of(answer):
     return [leg["address"] for leg in answer.summary["route"]]
 
 
+def assert_greedy_as_transformers(swarm, model, **options):
+    # They take seconds to import.
+    import torch
+    import transformers
+
+    asked = question(new_tokens=20) | {"temperature": 0}
+    prompt = torch.tensor([[int(token) for token in asked["prompt_ids"].split(",")]])
+    reference = transformers.AutoModelForCausalLM.from_pretrained(model)
+    reference.generation_config.eos_token_id = None
+    expected = reference.generate(
+        prompt, max_new_tokens=20, do_sample=False, output_logits=True, return_dict_in_generate=True
+    )
+    ids = expected.sequences[0, -20:].tolist()
+    logprobs = torch.cat(expected.logits).log_softmax(-1)[range(20), ids].tolist()
+    answer = swarm.generate(model, **asked, **options)
+    assert answer.summary["ids"] == ids
+    assert [token["logprob"] for token in answer.tokens] == pytest.approx(logprobs, abs=1e-3)
+    return answer
+
+
 def assert_recovered(answer, reference, recoveries=1):
     answer.finish()
-    assert answer.tokens == reference.tokens
-    assert answer.summary["exact"]
+    assert answer.tokens == same_as(reference.tokens)
     assert answer.summary["recoveries"] == recoveries, answer.errors
+    assert answer.summary["exact"] == (IS_EXACT or recoveries == 0)
+
+
+def assert_same_logits(results):
+    """Bit for bit, if the nodes are exact."""
+    assert len(results) > 1
+    if IS_EXACT:
+        assert len({logits.tobytes() for logits in results}) == 1
+    else:
+        np.testing.assert_allclose(np.max(results, 0), np.min(results, 0), 0, TOLERANCE)
 
 
 def deepen(tiny, folder, depth):
