@@ -6,6 +6,13 @@ from cluster_tools import Cluster
 from swarm_tools import ColdSwarm, deepen
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """With FLORET_SHARD=2/3, only the second third of the tests runs."""
+    shard, count = map(int, os.environ.get("FLORET_SHARD", "1/1").split("/"))
+    items[:] = items[len(items) * (shard - 1) // count : len(items) * shard // count]
+
+
 @pytest.fixture(scope="session")
 def checkpoints():
     """The small random models of tests/support/make_checkpoints.py."""

@@ -29,7 +29,8 @@ void save(const json& job, const char* key, const Tensor& tensor) {
 
 LanguageModel open_model(const json& job) {
   const auto connect = [&] {
-    return std::make_shared<Swarm>(Membership::resolve(job.at("join"), std::nullopt), Identity());
+    return std::make_shared<Swarm>(Membership::resolve(job.at("join"), std::nullopt), Identity(),
+                                   ClientOptions{parse_duration(job.value("timeout", "30s"))});
   };
   const ComputeOptions compute{.kernels = parse_kernels(job.value("kernels", "tuned")),
                                .threads = job.value("threads", 2)};

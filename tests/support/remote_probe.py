@@ -24,11 +24,12 @@ def remote_logits(swarm, model, feeds, legs, **options):
     return np.fromfile(file, np.float32).reshape(sum(map(len, feeds)), -1)
 
 
-def remote_passes(swarm, model, hidden, output_gradient):
+def remote_passes(swarm, model, hidden, output_gradient, **options):
     """The output of all the blocks, and the gradient of their input."""
     names = ["input", "output_gradient", "output", "input_gradient"]
     files = {name: swarm.folder / name for name in names}
     hidden.tofile(files["input"])
     output_gradient.tofile(files["output_gradient"])
-    probe("blocks", swarm.environment, model=model, join=swarm.peers(), shape=hidden.shape, **files)
+    job = {"model": model, "join": swarm.peers(), "shape": hidden.shape}
+    probe("blocks", swarm.environment, **job, **files, **options)
     return [np.fromfile(files[name], np.float32).reshape(hidden.shape) for name in names[2:]]

@@ -29,8 +29,10 @@ def time_transformers(model: Any) -> Rates:
         times = [time.perf_counter()]
         ids, cache = torch.tensor([fresh_prompt(PROMPT_TOKENS)]), None
         for _ in range(NEW_TOKENS):
-            output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
-            ids, cache = output.logits.argmax(-1), output.past_key_values
+            output = model(
+                ids.to(model.device), past_key_values=cache, use_cache=True, logits_to_keep=1
+            )
+            ids, cache = output.logits.argmax(-1).cpu(), output.past_key_values
             times.append(time.perf_counter())
     return Rates(PROMPT_TOKENS / (times[1] - times[0]), (NEW_TOKENS - 1) / (times[-1] - times[1]))
 

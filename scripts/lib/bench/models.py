@@ -62,22 +62,26 @@ def random_billion(cache: Path) -> Path:
 
     Speed does not depend on the weights' values.
     """
-    folder = cache / "tinyllama-shape"
+    return random_llama(
+        cache / "tinyllama-shape",
+        hidden_size=2048,
+        intermediate_size=5632,
+        num_hidden_layers=22,
+        num_attention_heads=32,
+        num_key_value_heads=4,
+        vocab_size=32000,
+    )
+
+
+def random_llama(folder: Path, **shape: int) -> Path:
+    """In bfloat16. It is written unless the folder is there."""
     if not folder.exists():
         import torch
         from transformers import AutoModelForCausalLM, LlamaConfig
 
-        config = LlamaConfig(
-            hidden_size=2048,
-            intermediate_size=5632,
-            num_hidden_layers=22,
-            num_attention_heads=32,
-            num_key_value_heads=4,
-            vocab_size=32000,
-            max_position_embeddings=4096,
-        )
+        config = LlamaConfig(max_position_embeddings=4096, **shape)
         torch.manual_seed(0)
-        draft = cache / "unfinished"
+        draft = folder.with_name("unfinished")
         AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(draft)
         draft.rename(folder)
     return folder
