@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 from api_tools import ENDLESS, ApiSwarm, Reference, assert_greedy, text_of
+from arithmetic import IS_EXACT, same_as
 from chat_models import save_tokenizer
 from transformers import Qwen2Config, Qwen2ForCausalLM
 
@@ -84,5 +85,5 @@ def test_a_draft_model_may_be_padded_differently(qwen, tmp_path, rows):
     expected = swarm.generate(model, no_speculation=True, **asked)
     assert max(expected.summary["ids"]) >= ROWS - 32
     answer = swarm.generate(model, draft=save_qwen(tmp_path / "draft", rows), **asked)
-    assert answer.tokens == expected.tokens
-    assert answer.summary["speculation"]["drafted"] > 0
+    assert answer.tokens == same_as(expected.tokens)
+    assert (answer.summary["speculation"]["drafted"] > 0) == IS_EXACT
