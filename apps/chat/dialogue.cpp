@@ -7,15 +7,6 @@
 #include "runtime/tokenizer/utf8.hpp"
 
 namespace floret {
-namespace {
-
-void check_text(std::string_view text, std::string_view what) {
-  if (const std::size_t valid = utf8::valid_size(text); valid < text.size()) {
-    refuse("{} is not UTF-8, at byte {}", what, valid);
-  }
-}
-
-}  // namespace
 
 Dialogue::Dialogue(LanguageModel& model, ChatTemplate chat_template, Tokenizer tokenizer,
                    GenerationOptions options, std::optional<std::string> system)
@@ -24,13 +15,13 @@ Dialogue::Dialogue(LanguageModel& model, ChatTemplate chat_template, Tokenizer t
       tokenizer_(std::move(tokenizer)),
       options_(std::move(options)),
       system_(std::move(system)) {
-  if (system_) check_text(*system_, "the system message");
+  if (system_) utf8::check(*system_, "the system message");
   model_.check_prompt(encode({}, "?"));
 }
 
 Dialogue::Turn Dialogue::ask(const std::string& question, const std::stop_token& stop,
                              const OnText& on_text) {
-  check_text(question, "the message");
+  utf8::check(question, "the message");
   Turn turn;
   const std::vector<TokenId> prompt = fit(question, turn.forgotten);
   std::string answer;

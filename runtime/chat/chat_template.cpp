@@ -34,7 +34,7 @@ constexpr std::array<std::string_view, 10> reserved_variables = {
 constexpr int most_values = 100'000;
 
 Value quotation(std::string_view text) {
-  if (utf8::valid_size(text) < text.size()) refuse("the conversation is not valid UTF-8");
+  utf8::check(text, "a text in the conversation");
   return Value::string(jinja::Text(text, jinja::Origin::conversation));
 }
 
@@ -74,7 +74,7 @@ public:
     if (text.size() > jinja::max_source_bytes) {
       refuse("{} is longer than {} bytes", source_.origin, jinja::max_source_bytes);
     }
-    if (utf8::valid_size(text) < text.size()) refuse("{} is not valid UTF-8", source_.origin);
+    utf8::check(text, source_.origin);
     try {
       block_ = jinja::parse_template(text);
     } catch (const Error& error) {

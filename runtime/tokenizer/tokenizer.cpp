@@ -17,10 +17,7 @@ namespace {
 
 void check_text(std::string_view text) {
   if (text.size() > max_text_bytes) refuse("the text is longer than {} bytes", max_text_bytes);
-  if (const std::size_t valid = utf8::valid_size(text); valid < text.size()) {
-    refuse("the text is not valid UTF-8 at byte offset {} (0x{:02X}); convert it first", valid,
-           static_cast<unsigned char>(text[valid]));
-  }
+  utf8::check(text, "the text");
 }
 
 }  // namespace

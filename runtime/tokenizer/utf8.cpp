@@ -5,6 +5,8 @@
 
 #include <utf8proc.h>
 
+#include "runtime/base/error.hpp"
+
 namespace floret::utf8 {
 namespace {
 
@@ -61,6 +63,13 @@ std::size_t valid_size(std::string_view bytes) {
     size += sequence.present;
   }
   return size;
+}
+
+void check(std::string_view bytes, std::string_view what) {
+  if (const std::size_t valid = valid_size(bytes); valid < bytes.size()) {
+    refuse("{} is not valid UTF-8 at byte offset {} (0x{:02X}); convert it first", what, valid,
+           static_cast<unsigned char>(bytes[valid]));
+  }
 }
 
 std::size_t settled_size(std::string_view bytes) {

@@ -12,6 +12,8 @@ inline bool is_continuation(char byte) { return (static_cast<unsigned char>(byte
 
 /// The number of leading bytes that are well formed.
 std::size_t valid_size(std::string_view bytes);
+/// Refuses bytes that are not, naming `what` they are and the offset.
+void check(std::string_view bytes, std::string_view what);
 /// The number of bytes before a last character that more bytes could still complete.
 std::size_t settled_size(std::string_view bytes);
 /// With U+FFFD for each maximal part of an ill-formed sequence, as Unicode recommends.
