@@ -46,12 +46,15 @@ Dialogue open_dialogue(const ChatFlags& flags, LanguageModel& model) {
   return {model, std::move(*chat_template), std::move(tokenizer), std::move(options), flags.system};
 }
 
-/// Takes what the user enters. Answers go to stdout, and all else to `tell`.
+using Output = std::function<void(std::string_view)>;
+
+/// Takes what the user enters. Answers go to stdout, the help to `show`, and notes to `tell`.
 class Chat {
 public:
-  Chat(const ChatFlags& flags, std::function<void(std::string_view)> tell)
+  Chat(const ChatFlags& flags, Output show, Output tell)
       : model_(flags.model.open()),
         dialogue_(open_dialogue(flags, model_)),
+        show_(std::move(show)),
         tell_(std::move(tell)) {
     model_.swarm();  // A wrong address or key should show before the user has typed anything.
   }
@@ -61,7 +64,7 @@ public:
     const std::string_view word = trim(message);
     if (word == "/exit") return false;
     if (word == "/help") {
-      tell_(help);
+      show_(help);
     } else if (word == "/clear") {
       dialogue_.clear();
       tell_("the conversation starts afresh");
@@ -99,7 +102,8 @@ private:
 
   LanguageModel model_;
   Dialogue dialogue_;
-  std::function<void(std::string_view)> tell_;
+  Output show_;
+  Output tell_;
 };
 
 void chat_on_terminal(const ChatFlags& flags, std::FILE* screen) {
@@ -109,10 +113,8 @@ void chat_on_terminal(const ChatFlags& flags, std::FILE* screen) {
     fmt::print(screen, "{}\n", text);
     std::fflush(screen);
   };
-  const auto tell = [&](std::string_view note) {
-    show(note == help ? std::string(help) : fmt::format("[{}]", note));
-  };
-  Chat chat(flags, tell);
+  const auto tell = [&](std::string_view note) { show(fmt::format("[{}]", note)); };
+  Chat chat(flags, show, tell);
   interrupts.end_work();
   show("/help lists the commands, and Ctrl-D ends the chat.\n");
   while (const auto message = editor.read()) {
@@ -131,7 +133,8 @@ void chat_on_terminal(const ChatFlags& flags, std::FILE* screen) {
 
 // An error ends this one, since the later lines count on an answer that was never given.
 void chat_on_pipe(const ChatFlags& flags) {
-  Chat chat(flags, [](std::string_view note) { log::info("{}", note); });
+  const auto to_log = [](std::string_view text) { log::info("{}", text); };
+  Chat chat(flags, to_log, to_log);
   for (std::string line; std::getline(std::cin, line);) {
     if (line.ends_with('\r')) line.pop_back();
     if (!chat.take(line)) return;
