@@ -129,6 +129,7 @@ Usage run_choice(const CompletionRequest& request, int index, SessionOptions ses
 
   session_options.reserve = positions_to_reserve(model, prompt, options);
   InferenceSession session = model.open_session(std::move(session_options));
+  const int reused_of_adapter = session.reused_tokens();
   events.on_open();
   int recoveries_told = -1;
   const Generation result = generate(model, session, prompt, options, [&](const NewToken& token) {
@@ -145,7 +146,7 @@ Usage run_choice(const CompletionRequest& request, int index, SessionOptions ses
   last.journey["tokens_per_s"] = result.tokens_per_second;
   events.on_piece(std::move(last));
   const auto prompt_tokens = static_cast<int>(prompt.size());
-  return {prompt_tokens, std::min(session.reused_tokens(), prompt_tokens),
+  return {prompt_tokens, std::min(session.reused_tokens() - reused_of_adapter, prompt_tokens),
           static_cast<int>(result.ids.size())};
 }
 

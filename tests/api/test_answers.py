@@ -171,6 +171,18 @@ def test_usage_counts_cached_tokens_and_no_key_gains_from_anothers(served, babbl
     assert [gist(answer) for answer in answers] == same_as([gist(answers[0])] * 4)
 
 
+def test_cached_tokens_leave_out_an_adapters_prompt(served, babbler, tmp_path):
+    lead = 40  # A page and a part of the next.
+    adapter = Adapted(babbler, "prompt", num_virtual_tokens=lead).save(tmp_path / "poet")
+    api = served.api({"m": babbler}, adapter=adapter, name="prompted")
+
+    def cached(prompt):
+        answer = api.complete(prompt, max_tokens=1)
+        return answer.usage.prompt_tokens_details.cached_tokens
+
+    assert [cached([token] * 70) for token in (65, 66, 65)] == [0, 0, 3 * 32 - lead]
+
+
 def test_adapters_answer_under_their_names_as_peft_does(served, babbler, reference, tmp_path):
     adapters = {"pirate": Adapted(babbler, "lora"), "poet": Adapted(babbler, "prompt")}
     offered = [f"{name}={each.save(tmp_path / name)}" for name, each in adapters.items()]

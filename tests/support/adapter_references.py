@@ -31,7 +31,7 @@ def loaded_by_peft(model, adapter, **options):
 
 
 class Adapted:
-    """`options` are LoraConfig's. With `bare`, peft is given the model without its head."""
+    """`options` are its config's. With `bare`, peft is given the model without its head."""
 
     def __init__(self, folder, method, seed=0, bare=False, **options):
         torch.manual_seed(zlib.crc32(f"{method} {seed}".encode()))
@@ -40,9 +40,8 @@ class Adapted:
             options = {"r": 3, "lora_alpha": 5, "target_modules": "all-linear", **options}
             config = peft.LoraConfig(task_type=None if bare else "CAUSAL_LM", **options)
         else:
-            config = peft.PromptTuningConfig(
-                task_type="CAUSAL_LM", num_virtual_tokens=PROMPT_LENGTH
-            )
+            options = {"num_virtual_tokens": PROMPT_LENGTH, **options}
+            config = peft.PromptTuningConfig(task_type="CAUSAL_LM", **options)
         with warnings.catch_warnings(action="ignore"):  # About Conv1D and tied weights.
             self.peft = peft.get_peft_model(base.base_model if bare else base, config).eval()
         self.model = base if bare else self.peft
