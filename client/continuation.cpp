@@ -23,9 +23,13 @@ Continuation::Continuation(LanguageModel& model, InferenceSession& session,
   const int held = keep_at_most(prompt.size() - 1);
   model_.send(session_, prompt.subspan(held));
   if (drafter_) drafter_->catch_up(prompt);
+  ++model_.continuations();
 }
 
-Continuation::~Continuation() { keep_at_most(tokens_.size() - draft_.size()); }
+Continuation::~Continuation() {
+  --model_.continuations();
+  keep_at_most(tokens_.size() - draft_.size());
+}
 
 int Continuation::keep_at_most(std::size_t tokens) {
   session_.forget_sent();
@@ -64,6 +68,7 @@ void Continuation::append(TokenId id) {
 void Continuation::take_step() {
   const std::size_t begin = tokens_.size() - 1;
   governor_.note_travel(session_.travel_time());
+  governor_.note_company(model_.continuations());
   const bool is_guessing = weigh_next_guess([&] { return governor_.admits(draft_); });
   if (is_guessing) {
     const Time before = Clock::now();

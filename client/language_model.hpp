@@ -76,13 +76,17 @@ public:
   bool ignores_chunking(const InferenceSession& session) const;
 
 private:
+  friend class Continuation;
+
   struct LazyEnds {
     std::mutex loading;
     std::atomic<bool> are_loaded = false;
     std::unique_ptr<SharedEnds> ends;
+    std::atomic<int> continuations = 0;
   };
 
   SharedEnds& ends() const { return *lazy_ends_->ends; }
+  std::atomic<int>& continuations() const { return lazy_ends_->continuations; }
   std::string resolve(const std::string& name);
   NamedAdapter preloaded(const std::string& name);
   int lead() const { return ends_adapter_.layout().prompt_length; }

@@ -55,7 +55,7 @@ bool Governor::admits(std::span<const Grounds> draft) {
   if (pays(draft)) return true;
   if (draft.size() > 1) return false;
   const double saved_up = ++refusals_ * plain_step_ * share_of_time_for_trials;
-  if (saved_up < debt_ + (refusals_ < most_refusals ? guess_cost_ : 0)) return false;
+  if (saved_up < debt_ + (refusals_ < most_refusals ? cost_to_all() : 0)) return false;
   refusals_ = 0;
   return true;
 }
@@ -65,7 +65,7 @@ bool Governor::admits_step_ahead(std::span<const Grounds> draft) const {
   if (needs_plain_step() || !pays(draft)) return false;
   double chance = 1;
   for (const Grounds grounds : draft) chance *= chance_of(grounds);
-  return chance * travel_ > (1 - chance) * (plain_step_ - travel_);
+  return chance * travel_ > (1 - chance) * company_ * (plain_step_ - travel_);
 }
 
 bool Governor::needs_plain_step() const {
@@ -80,9 +80,9 @@ bool Governor::pays(std::span<const Grounds> draft) const {
   for (const Grounds grounds : draft.first(draft.size() - 1)) {
     chance *= chance_of(grounds);
     tokens += chance;
-    time += guess_cost_;
+    time += cost_to_all();
   }
-  return chance * chance_of(draft.back()) / guess_cost_ > tokens / time;
+  return chance * chance_of(draft.back()) / cost_to_all() > tokens / time;
 }
 
 double Governor::chance_of(Grounds grounds) const {

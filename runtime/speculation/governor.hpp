@@ -16,6 +16,8 @@ class Governor {
 public:
   /// The part of a step's time that is spent on the wire.
   void note_travel(Duration travel) { travel_ = to_seconds(travel); }
+  /// How many texts, with this one, share the nodes' passes. A guess delays them all.
+  void note_company(int texts) { company_ = texts; }
   /// Of a step that had the route to itself: from before its first guess until its logits.
   void note_step(int guesses, Duration taken);
   /// What the drafter took to read the text that it had missed. The next trial waits that off.
@@ -37,6 +39,7 @@ private:
   bool needs_plain_step() const;
   bool pays(std::span<const Grounds> draft) const;
   double chance_of(Grounds grounds) const;
+  double cost_to_all() const { return company_ * guess_cost_; }
 
   std::array<Tally, static_cast<std::size_t>(Grounds::overwhelming) + 1> tallies_;
   // In seconds: a step without guesses, and what each guess adds. Medians of the recent samples.
@@ -46,6 +49,7 @@ private:
   std::deque<double> guess_costs_;
   double travel_ = 0;
   double debt_ = 0;
+  int company_ = 1;
   int steps_since_plain_ = 0;
   int refusals_ = 0;
 };

@@ -111,6 +111,22 @@ TEST_CASE("the governor stops right guesses that are dear, and finds out when th
   CHECK(simulation.run(200) > 4);
 }
 
+TEST_CASE("the governor counts the delay that a guess is to the texts that share its pass") {
+  // A row is cheap beside a pass of 32, but nearly all of that pass is rows.
+  Simulation simulation{36ms, 1ms, 0.3};
+  simulation.run(100);
+  simulation.run(640);
+  CHECK(simulation.guesses > 400);
+
+  simulation.governor.note_company(32);
+  simulation.run(640);
+  CHECK(simulation.guesses <= 640 / 32);
+
+  simulation.governor.note_company(1);
+  simulation.run(640);
+  CHECK(simulation.guesses > 400);
+}
+
 TEST_CASE("the governor tries no guess until a drafter's catching up is paid for") {
   Simulation simulation{10ms, 2ms, 0};
   simulation.run(100);
