@@ -8,7 +8,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // A pass with a prompt ends within so many usual passes of a decode step's arrival. A step that
-// just misses one goes next and alone, so it takes one more.
+// just misses one goes next and alone, so it takes one more. When more prompts than this wait,
+// the pass may take a usual pass's time for each.
 constexpr int stretch = 3;
 // After so many passes with a prompt, one goes without, to measure the usual pass anew.
 constexpr int remeasure_after = 16;
@@ -95,9 +96,12 @@ Batch Pacer::start(Batch& waiting, Time now) {
     board(task, now);
     return true;
   });
-  if (std::ranges::none_of(waiting, &Task::is_prompt)) return pass;
+  const auto prompts = std::ranges::count_if(waiting, &Task::is_prompt);
+  if (prompts == 0) return pass;
 
-  int room = room_for_prompts(pass.empty() ? now : pass.front().rank.arrival, now);
+  // Or the first of a crowd to decode would hold all the rest to small, wasteful passes.
+  const Duration leeway = std::max<std::ptrdiff_t>(prompts - stretch, 0) * usual_pass_.least();
+  int room = room_for_prompts((pass.empty() ? now : pass.front().rank.arrival) + leeway, now);
   room = std::min(room, max_batch_size_ - running_.decode_tokens);
   move_to_pass([&](Task& task) {
     if (!task.is_prompt || running_.prompt_tokens >= room) return false;

@@ -229,6 +229,33 @@ TEST_CASE("prompts are cut to max_batch_size, and those that find no room keep t
   CHECK(waiting.at(0).cache == 2);
 }
 
+TEST_CASE("a few prompts share the time that one gets, and a crowd of them gets full slices") {
+  const auto prompt_tokens_beside_a_decoder = [](CacheId prompts) {
+    Pacer pacer(2048);
+    Time now{1h};
+    int carried = 0;
+    for (int round = 0; round < 5; ++round) {
+      Batch waiting;
+      for (CacheId session = 0; session <= prompts; ++session) {
+        waiting.push_back({.rank = {inference_priority, now},
+                           .blocks = {0, 10},
+                           .input = Tensor(DType::f32, {session == 0 ? 1 : 32, 0}),
+                           .cache = session,
+                           .is_prompt = session > 0});
+      }
+      carried = 0;
+      for (const Task& task : pacer.start(waiting, now)) carried += task.slice;
+      pacer.finish(1 + carried, now += pass_time(1 + carried));
+    }
+    return carried;
+  };
+  CHECK(pass_time(1 + prompt_tokens_beside_a_decoder(3)) <= 3 * lone_pass);
+  CHECK(prompt_tokens_beside_a_decoder(3) == prompt_tokens_beside_a_decoder(1));
+  CHECK(pass_time(1 + prompt_tokens_beside_a_decoder(10)) > 8 * lone_pass);
+  CHECK(pass_time(1 + prompt_tokens_beside_a_decoder(10)) <= 10 * lone_pass);
+  CHECK(prompt_tokens_beside_a_decoder(80) == Pacer::full_slice);
+}
+
 TEST_CASE("a decoder on a few of the blocks does not slow a prompt to a token a pass") {
   Pacer pacer(2048);
   Time now{1h};
