@@ -98,6 +98,40 @@ TokenId token_at(std::span<const float> weights, float floor, double mass) {
   return likeliest(weights);
 }
 
+/// Applies the bias and the penalties to the logits of the tokens from `first` on.
+void adjust(std::span<float> logits, TokenId first, const Sampling& settings,
+            const std::map<TokenId, int>& times_drawn) {
+  const auto among_these = [&](const auto& by_id) {
+    return std::ranges::subrange(by_id.lower_bound(first),
+                                 by_id.lower_bound(first + static_cast<TokenId>(logits.size())));
+  };
+  for (const auto& [id, bias] : among_these(settings.logit_bias)) {
+    logits[id - first] += static_cast<float>(bias);
+  }
+  for (const auto& [id, times] : among_these(times_drawn)) {
+    logits[id - first] -=
+        static_cast<float>(settings.presence_penalty + settings.frequency_penalty * times);
+  }
+}
+
+/// A stretch at a time, since a whole copy for each of many answers would not stay in the cache.
+TokenId likeliest_adjusted(std::span<const float> logits, const Sampling& settings,
+                           const std::map<TokenId, int>& times_drawn) {
+  std::array<float, stretch> copy{};
+  TokenId best = 0;
+  float top = lowest;
+  for (TokenId first = 0; first < std::ssize(logits); first += stretch) {
+    const auto part = std::span(copy).first(std::min(stretch, logits.size() - first));
+    std::ranges::copy(logits.subspan(first, part.size()), part.begin());
+    adjust(part, first, settings, times_drawn);
+    if (const float peak = highest(part); peak > top) {
+      top = peak;
+      best = first + likeliest(part);
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 void Sampling::check() const {
@@ -136,12 +170,19 @@ Candidates Sampler::distribution(std::span<const float> logits) const {
 }
 
 TokenId Sampler::draw(std::span<const float> logits, const std::function<bool(TokenId)>& allows) {
-  const bool is_plain = settings_.logit_bias.empty() && times_penalised_.empty();
+  for (const auto& [id, bias] : settings_.logit_bias) {
+    if (id < 0 || id >= std::ssize(logits)) refuse("logit_bias: there is no token {}", id);
+  }
+  const auto pick_from_all = [&] {
+    if (settings_.logit_bias.empty() && times_penalised_.empty()) return pick(logits);
+    return settings_.temperature == 0 ? likeliest_adjusted(logits, settings_, times_penalised_)
+                                      : pick(adjusted(logits));
+  };
   // Most draws are allowed, so the whole vocabulary need not be asked about, unless what is
   // forbidden would take up places in the top-k or the nucleus.
   const bool cuts = settings_.temperature > 0 && (settings_.top_k > 0 || settings_.top_p < 1);
   const bool masks_first = allows && cuts;
-  TokenId drawn = masks_first ? 0 : pick(is_plain ? logits : adjusted(logits));
+  TokenId drawn = masks_first ? 0 : pick_from_all();
   if (masks_first || (allows && !allows(drawn))) {
     const std::span<float> masked = adjusted(logits);
     for (TokenId id = 0; id < std::ssize(masked); ++id) {
@@ -157,14 +198,7 @@ TokenId Sampler::draw(std::span<const float> logits, const std::function<bool(To
 
 std::span<float> Sampler::adjusted(std::span<const float> logits) {
   scratch_.assign(logits.begin(), logits.end());
-  for (const auto& [id, bias] : settings_.logit_bias) {
-    if (id < 0 || id >= std::ssize(logits)) refuse("logit_bias: there is no token {}", id);
-    scratch_[id] += static_cast<float>(bias);
-  }
-  for (const auto& [id, times] : times_penalised_) {
-    scratch_[id] -=
-        static_cast<float>(settings_.presence_penalty + settings_.frequency_penalty * times);
-  }
+  adjust(scratch_, 0, settings_, times_penalised_);
   return scratch_;
 }
 

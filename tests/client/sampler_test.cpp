@@ -17,6 +17,16 @@ TEST_CASE("the likeliest token is the first of the highest, wherever that is") {
   }
 }
 
+TEST_CASE("a greedy draw takes the bias and the penalties into account, wherever the token is") {
+  std::vector<float> logits(1100, 0);
+  logits[511] = 5;
+  logits[512] = 4;
+  Sampler sampler({.presence_penalty = 1, .frequency_penalty = 1, .logit_bias = {{1099, 3}}});
+  for (const TokenId expected : {511, 512, 511, 1099, 511, 512}) {
+    CHECK(sampler.draw(logits) == expected);
+  }
+}
+
 TEST_CASE("a log-probability keeps the weight of a long tail") {
   std::vector<float> logits(49'153, 12);
   logits[7] = 30;
