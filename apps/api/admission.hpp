@@ -15,6 +15,11 @@ public:
 
   explicit Admission(int places) : places_(places), free_(places) {}
 
+  bool is_idle() const {
+    const std::lock_guard lock(mutex_);
+    return free_ == places_;
+  }
+
   /// A 429 if none is free.
   void check() const {
     const std::lock_guard lock(mutex_);

@@ -1,5 +1,7 @@
 #include <semaphore>
 
+#include <malloc.h>
+
 #include "apps/api/service.hpp"
 #include "apps/commands.hpp"
 #include "apps/stop_signals.hpp"
@@ -62,6 +64,9 @@ std::vector<ServedModel> open_all(const std::vector<Wanted>& wanted, const Model
 }  // namespace
 
 void run_api(const ApiFlags& flags) {
+  // Each answer has a thread, and any of them may allocate a whole batch's logits. Left alone,
+  // malloc would come to keep that much in each of its arenas, of which it makes eight a core.
+  ::mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): no other thread has started.
   if (!flags.listen.is_loopback() && !flags.key_file && !flags.no_key) {
     refuse("anyone who reaches {} could use the swarm; give --api-key-file, or --no-api-key",
            to_string(flags.listen));

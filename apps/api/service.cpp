@@ -2,6 +2,8 @@
 
 #include <ctime>
 
+#include <malloc.h>
+
 #include "apps/api/completion.hpp"
 #include "apps/web/page.hpp"
 #include "runtime/base/log.hpp"
@@ -125,6 +127,8 @@ void Service::work_on(Endpoint endpoint, http::Request request, const http::Repl
       log::warn("{}", error.what());
     answer.fail(error);
   }
+  // Tens of megabytes that a crowd's logits took would otherwise stay with the process.
+  if (admission_.is_idle()) ::malloc_trim(0);
 } catch (const std::exception& error) {
   place.reset();
   reply.send(ApiError::of(error).response());
