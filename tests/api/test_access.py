@@ -149,6 +149,11 @@ def test_connections_have_a_limit(api):
             status, body = response_on(connection)
             if status != 200:
                 break
+            # An idle one would soon make way for a newcomer, so this leaves a request unfinished.
+            connection.sendall(
+                b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n"
+                b"Content-Type: application/json\r\nContent-Length: 1\r\n\r\n"
+            )
         assert status == 503
         error_in(body)
     wait_for("room", lambda: api.fetch("/health").status == 200)
