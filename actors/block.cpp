@@ -29,9 +29,10 @@ public:
 private:
   void serve(Box<const LoadedBlock> loaded) {
     loaded_ = std::move(loaded);
-    pools_.start(
-        context_, std::to_string(index_), context_->config.max_batch_size,
-        [this](const Pools& pools) { context_->roster->blocks[index_] = {loaded_, pools}; });
+    pools_.start(context_, context_->device_of(index_), std::to_string(index_),
+                 context_->config.max_batch_size, [this](const Pools& pools) {
+                   context_->roster->blocks[index_] = {loaded_, pools};
+                 });
     tell(context_->find(&Roster::node), msg::loaded_v, index_);
   }
 

@@ -84,8 +84,8 @@ using PoolActor = caf::typed_actor<
     // Logs the rates since the last time.
     Told<msg::report>>;
 
-/// All computing, on a thread of its own. A node has two: one runs inference and owns the KV cache,
-/// and one trains in the time that this leaves.
+/// All computing, on a thread of its own. Each of a node's devices has two: one runs inference and
+/// owns the KV cache, and one trains in the time that this leaves.
 using DeviceActor = caf::typed_actor<
     // Runs the most urgent staged batch, and then asks itself for the next.
     Told<msg::run>,

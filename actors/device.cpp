@@ -9,14 +9,17 @@ class DeviceShell {
 public:
   using Handle = DeviceActor;
 
-  DeviceShell(Handle::pointer self, Context context, Work work)
-      : self_(self), context_(std::move(context)), work_(work) {
-    const auto model = context_->find(&Roster::model);
-    if (!model) return;  // Experts alone have no inference to give way to.
+  DeviceShell(Handle::pointer self, Context context, int index, Work work)
+      : self_(self),
+        context_(std::move(context)),
+        station_(context_->stations.at(index)),
+        work_(work) {
+    const std::vector<Model> models = context_->find(&Roster::models);
+    if (models.empty()) return;  // Experts alone have no inference to give way to.
     // First, since the engine's threads take after this one.
     if (work == Work::training) work_in_background();
-    const NodeInfo info = context_->status.info(Clock::now());
-    blocks_.emplace(*model, work == Work::training ? 0 : info.cache_size / info.page_bytes,
+    const MemoryPlan::Share share = context_->find(&Roster::plan).shares.at(index);
+    blocks_.emplace(models.at(index), work == Work::training ? 0 : share.cache_pages,
                     context_->config.prefix_cache,
                     std::bind_front(&NodeContext::weights, context_.get()));
     with_blocks([](Device&) {});
@@ -38,7 +41,7 @@ public:
 private:
   void run() {
     const Time now = Clock::now();
-    Staging& staging = context_->staging(work_);
+    Staging& staging = station_.staging(work_);
     Staging::Turn turn = staging.take(now);
     // Every arrival asks, and one alarm that is soon enough does for all.
     if (turn.again && (alarm_ <= now || alarm_ > *turn.again)) {
@@ -57,7 +60,7 @@ private:
       with_blocks([&](Device& device) {
         const Device::Computed computed = device.run(std::move(batch));
         staging.finish(computed.tokens, computed.at);
-        context_->metrics.note_batch(kind, computed.tokens, computed.at - now);
+        context_->metrics.note_batch(kind, computed.tokens, computed.at - now, computed.onward);
       });
     }
     // Through the mailbox, so that opening, closing and shutting down get their turn.
@@ -71,15 +74,14 @@ private:
     Device& device = *blocks_;
     action(device);
     if (work_ == Work::training) return;
-    context_->status.update([&](NodeInfo& info) {
-      info.cache_free = device.free_bytes();
-      info.cache_used = device.used_bytes();
-      info.reused_tokens = device.reused_tokens();
-    });
+    station_.cache_free = device.free_bytes();
+    station_.cache_used = device.used_bytes();
+    station_.reused_tokens = device.reused_tokens();
   }
 
   Handle::pointer self_;
   Context context_;
+  Station& station_;
   Work work_;
   std::optional<Device> blocks_;
   Time alarm_;
@@ -87,8 +89,8 @@ private:
 
 }  // namespace
 
-DeviceActor spawn_device(caf::actor_system& system, const Context& context, Work work) {
-  return spawn_shell<DeviceShell, caf::detached>(system, context, work);
+DeviceActor spawn_device(caf::actor_system& system, const Context& context, int device, Work work) {
+  return spawn_shell<DeviceShell, caf::detached>(system, context, device, work);
 }
 
 }  // namespace floret

@@ -13,7 +13,7 @@ public:
       : self_(self), context_(std::move(context)), uid_(std::move(uid)), pools_(self, context_) {
     const int rows = most_rows(context_->find(&Roster::keeper)->factory().schema(),
                                context_->config.max_batch_size);
-    pools_.start(context_, to_string(uid_), rows,
+    pools_.start(context_, 0, to_string(uid_), rows,
                  [this](const Pools& pools) { context_->roster->experts[uid_].pools = pools; });
     tell(context_->find(&Roster::node), msg::loaded_v, msg::experts_v);
     schedule_save();

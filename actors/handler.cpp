@@ -58,6 +58,10 @@ private:
   Lease use(BlockRange blocks) override { return context_->status.use(blocks); }
   Ticket new_ticket() override { return ++context_->last_ticket; }
 
+  std::vector<DeviceRange> split(BlockRange blocks) const override {
+    return context_->roster->shares.split(blocks);
+  }
+
   ExpertList experts() const override {
     ExpertList list;
     for (const ExpertUid& uid : context_->status.experts()) list.updates[uid] = 0;
@@ -78,18 +82,19 @@ private:
     }
   }
 
-  Lease reserve(Ticket ticket, CacheClaim claim, Time deadline) override {
-    const DeviceActor device = context_->find(&Roster::device);
-    tell(device, msg::open_v,
-         box(CacheRequest{ticket, claim, deadline, completion(ticket, false)}));
-    return {this, [device, ticket](void*) { tell(device, msg::close_v, ticket); }};
+  Lease reserve(Ticket ticket, int index, CacheClaims claims, Time deadline) override {
+    const DeviceActor device = context_->find(index, &Crew::device);
+    tell(device, msg::open_v, box(CacheRequest{claims, deadline, completion(ticket, false)}));
+    return {this, [device, claims](void*) {
+              for (const auto& [id, claim] : claims) tell(device, msg::close_v, id);
+            }};
   }
 
   Guarded<AdapterShelf>& adapter_shelf() override { return context_->adapter_shelf; }
   Guarded<ActivationCache>& activation_cache() override { return context_->activation_cache; }
 
   HeldPart pack_adapter(int block, const AdapterPart& part) override {
-    return context_->find(&Roster::model)->pack_adapter(block, part);
+    return context_->model_for(block).pack_adapter(block, part);
   }
 
   HeldPart preloaded_adapter(const std::string& digest, int block) override {
@@ -133,7 +138,9 @@ private:
   }
 
   PoolActor pool_for(const Task& task) const {
-    if (task.pass == Pass::step) return context_->find(&Roster::inference);
+    if (task.pass == Pass::step) {
+      return context_->find(context_->device_of(task.blocks.begin), &Crew::inference);
+    }
     if (task.expert) return context_->expert(*task.expert).pools.of(task.pass);
     return context_->block(task.blocks.begin).pools.of(task.pass);
   }

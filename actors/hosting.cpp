@@ -7,6 +7,11 @@ constexpr Duration rest_after_failed_move = std::chrono::minutes(10);
 
 std::string block_name(int index) { return fmt::format("block {}", index); }
 
+/// The first device's actors go by their plain names.
+std::string numbered(std::string_view name, int device) {
+  return device == 0 ? std::string(name) : fmt::format("{} {}", name, device);
+}
+
 }  // namespace
 
 Hosting::Hosting(NodeActor::pointer self, Context context, Supervisor& children, Events events)
@@ -89,7 +94,7 @@ void Hosting::note_expert_started() {
   if (phase_ != Phase::starting_experts || ++experts_started_ < experts_->size() || is_stopping())
     return;
   // With a model, the device must wait until that is open.
-  if (model_.empty()) start_device("training device", &Roster::training_device, Work::training);
+  if (model_.empty()) start_device(0, Work::training);
   turn_to_model();
   advance();
 }
@@ -101,27 +106,41 @@ void Hosting::turn_to_model() {
 
 void Hosting::opened(const Box<ModelCard>& model) {
   digest_ = model->digest;
-  start_device("device", &Roster::device, Work::inference);
-  start_device("training device", &Roster::training_device, Work::training);
-  children_.start("inference pool", [this] {
-    const PoolActor pool = spawn_pool(self_->system(), context_, Work::inference, "inference",
-                                      context_->config.max_batch_size);
-    return context_->roster->inference = pool;
-  });
+  const MemoryPlan plan = context_->find(&Roster::plan);
+  for (int device = 0; device < std::ssize(plan.shares); ++device) {
+    if (plan.shares[device].blocks > 0) start_crew(device);
+  }
+  if (experts_ && plan.shares.front().blocks == 0) start_device(0, Work::training);
   phase_ = Phase::choosing;
   if (const auto& pinned = context_->config.blocks) chosen(box(*pinned));
 }
 
-void Hosting::start_device(std::string name, DeviceActor Roster::* job, Work work) {
-  children_.start(std::move(name), [this, job, work] {
-    const DeviceActor device = spawn_device(self_->system(), context_, work);
-    (*context_->roster.lock()).*job = device;
+void Hosting::start_crew(int device) {
+  start_device(device, Work::inference);
+  start_device(device, Work::training);
+  children_.start(numbered("inference pool", device), [this, device] {
+    const PoolActor pool =
+        spawn_pool(self_->system(), context_, device, Work::inference,
+                   numbered("inference", device), context_->config.max_batch_size);
+    return context_->roster->crews[device].inference = pool;
+  });
+}
+
+void Hosting::start_device(int index, Work work) {
+  const bool trains = work == Work::training;
+  children_.start(numbered(trains ? "training device" : "device", index), [=, this] {
+    const DeviceActor device = spawn_device(self_->system(), context_, index, work);
+    context_->roster->crews[index].*(trains ? &Crew::training_device : &Crew::device) = device;
     tell(device, msg::run_v);  // For batches that were staged while there was none.
     return device;
   });
 }
 
 void Hosting::chosen(const Box<BlockRange>& blocks) {
+  const MemoryPlan plan = context_->find(&Roster::plan);
+  std::vector<int> counts;
+  std::ranges::transform(plan.shares, std::back_inserter(counts), &MemoryPlan::Share::blocks);
+  context_->roster->shares = BlockShares(counts, blocks->begin);
   context_->status.update([&](NodeInfo& info) { info.record.blocks = *blocks; });
   context_->announce();
   load(*blocks);
@@ -129,6 +148,13 @@ void Hosting::chosen(const Box<BlockRange>& blocks) {
 
 void Hosting::load(BlockRange blocks) {
   log::info("loading blocks {} of {}", to_string(blocks), context_->config.model);
+  const BlockShares shares = context_->find(&Roster::shares);
+  for (const auto& [device, range] : shares.split(blocks)) {
+    const DeviceName name = context_->devices[device].device;
+    if (range != blocks || !name.is_cpu()) {
+      log::info("blocks {} go on {}", to_string(range), to_string(name));
+    }
+  }
   for (int index = hosted_.begin; index < hosted_.end; ++index) {
     if (blocks.contains(index)) continue;
     children_.stop(block_name(index));

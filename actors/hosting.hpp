@@ -50,7 +50,8 @@ private:
   void loaded_experts(const Box<Uids>& uids);
   void turn_to_model();
   void opened(const Box<ModelCard>& model);
-  void start_device(std::string name, DeviceActor Roster::* job, Work work);
+  void start_crew(int device);
+  void start_device(int index, Work work);
   void chosen(const Box<BlockRange>& blocks);
   void measured(const float& blocks_per_second);
   void load(BlockRange blocks);

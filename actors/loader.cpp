@@ -19,6 +19,18 @@ Footprint footprint_of(const Model& model, const std::shared_ptr<const Checkpoin
   return footprint;
 }
 
+/// Of a token that passes through every device's share. Zero if that of one is.
+float speed_over(const MemoryPlan& plan, const std::function<float(int)>& speed_of) {
+  float seconds = 0;
+  for (int device = 0; device < std::ssize(plan.shares); ++device) {
+    if (plan.shares[device].blocks == 0) continue;
+    const float speed = speed_of(device);
+    if (speed == 0) return 0;
+    seconds += static_cast<float>(plan.shares[device].blocks) / speed;
+  }
+  return static_cast<float>(plan.blocks()) / seconds;
+}
+
 class Loader {
 public:
   using Handle = LoaderActor;
@@ -46,7 +58,6 @@ public:
   }
 
 private:
-  std::shared_ptr<const Model> model() const { return context_->find(&Roster::model); }
   std::shared_ptr<ExpertKeeper> keeper() const { return context_->find(&Roster::keeper); }
 
   std::uint64_t expert_bytes() const {
@@ -85,9 +96,10 @@ private:
   }
 
   Box<const LoadedBlock> load(int index) const {
-    LoadedBlock loaded{model()->load_block(index)};
+    const Model model = context_->model_for(index);
+    LoadedBlock loaded{model.load_block(index)};
     for (const auto& [digest, folder] : context_->find(&Roster::adapters)) {
-      loaded.adapters[digest] = model()->pack_adapter(index, folder.block(index));
+      loaded.adapters[digest] = model.pack_adapter(index, folder.block(index));
     }
     return box(std::move(loaded));
   }
@@ -112,25 +124,31 @@ private:
     const NodeConfig& config = context_->config;
     const auto checkpoint =
         std::make_shared<const Checkpoint>(Repository::open(name, context_->stopping.get_token()));
-    const auto opened = std::make_shared<const Model>(checkpoint, context_->devices.front());
-    const ModelCard card = describe_model(*checkpoint, opened->shape());
+    std::vector<Model> models;
+    for (const ComputeOptions& options : context_->devices)
+      models.emplace_back(checkpoint, options);
+    const Model& opened = models.front();
+    const ModelCard card = describe_model(*checkpoint, opened.shape());
     if (config.blocks) check_range(*config.blocks, card);
-    const MemoryPlan plan = plan_memory(config, footprint_of(*opened, checkpoint, expert_bytes()),
-                                        free_memory_of({&opened->options(), 1}));
-    const Arithmetic arithmetic = arithmetic_of(*opened, config);
-    const auto speed = speed_cache_of(*opened, card, config).load();
-    const std::vector<NamedAdapter> adapters = open_adapters(*opened, *checkpoint);
+    const MemoryPlan plan = plan_memory(config, footprint_of(opened, checkpoint, expert_bytes()),
+                                        free_memory_of(context_->devices));
+    const Arithmetic arithmetic = arithmetic_of(opened, config);
+    const float speed = speed_over(plan, [&](int device) {
+      return speed_cache_of(models[device], card, config).load().value_or(0);
+    });
+    const std::vector<NamedAdapter> adapters = open_adapters(opened, *checkpoint);
 
-    context_->roster->model = opened;
+    context_->roster->models = models;
+    context_->roster->plan = plan;
     context_->status.update([&](NodeInfo& info) {
       info.record.model = card;
       info.record.arithmetic = arithmetic;
       info.record.capacity = plan.blocks();
       info.record.blocks = config.blocks.value_or(BlockRange{});
-      info.record.blocks_per_second = speed.value_or(0);
+      info.record.blocks_per_second = speed;
       info.hidden = {DType::f32, {-1, card.hidden_size}};
       info.adapters = adapters;
-      info.page_bytes = opened->page_bytes();
+      info.page_bytes = opened.page_bytes();
       info.cache_size = plan.cache_pages() * info.page_bytes;
     });
     return box(card);
@@ -139,9 +157,14 @@ private:
   float measure(BlockRange blocks) {
     const NodeRecord self = context_->status.record();
     if (!self.model || self.blocks_per_second > 0) return self.blocks_per_second;
-    const float speed = measure_speed(*model(), context_->weights(blocks));
-    speed_cache_of(*model(), *self.model, context_->config).save(speed);
-    return speed;
+    const std::vector<DeviceRange> ranges = context_->roster->shares.split(blocks);
+    return speed_over(context_->find(&Roster::plan), [&](int device) {
+      const BlockRange own = std::ranges::find(ranges, device, &DeviceRange::device)->blocks;
+      const Model model = context_->model_for(own.begin);
+      const float speed = measure_speed(model, context_->weights(own));
+      speed_cache_of(model, *self.model, context_->config).save(speed);
+      return speed;
+    });
   }
 
   Context context_;

@@ -16,13 +16,13 @@ public:
   }
 
   /// `publish` is called whenever one of them has started or restarted.
-  void start(const Context& context, const std::string& module, int max_batch_size,
+  void start(const Context& context, int device, const std::string& module, int max_batch_size,
              const std::function<void(const Pools&)>& publish) {
     for (const auto& [pass, pool] :
          {std::pair{"forward", &pools_.forward}, {"backward", &pools_.backward}}) {
       const std::string name = fmt::format("{} {}", pass, module);
-      children_.start(name, [this, context, name, max_batch_size, publish, started = pool] {
-        *started = spawn_pool(system_, context, Work::training, name, max_batch_size);
+      children_.start(name, [this, context, device, name, max_batch_size, publish, started = pool] {
+        *started = spawn_pool(system_, context, device, Work::training, name, max_batch_size);
         publish(pools_);
         return *started;
       });

@@ -141,7 +141,7 @@ private:
     if (closing_) return;
     const auto handlers = context_->roster->handlers;
     for (const auto& [peer, handler] : handlers) tell(handler, msg::tick_v);
-    tell(context_->find(&Roster::device), msg::tick_v);
+    for (const auto& [index, crew] : context_->find(&Roster::crews)) tell(crew.device, msg::tick_v);
     context_->activation_cache->expire(Clock::now());
     hosting_.advance();
     if (after_announcing_ && Clock::now() >= announce_by_) finish_announcing();

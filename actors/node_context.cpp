@@ -19,13 +19,17 @@ NodeInfo first_info(const NodeConfig& config, const NodeNetwork& network) {
           .name = config.name.value_or(host_name())};
 }
 
-Staging staging_for(NodeContext& context, DeviceActor Roster::* device) {
+Staging staging_for(NodeContext& context, int device, DeviceActor Crew::* job) {
   return {static_cast<std::size_t>(context.config.prefetch_batches), ageing,
           Pacer(context.config.max_batch_size),
-          [&context, device] { tell(context.find(device), msg::run_v); }};
+          [&context, device, job] { tell(context.find(device, job), msg::run_v); }};
 }
 
 }  // namespace
+
+Station::Station(NodeContext& context, int device)
+    : steps(staging_for(context, device, &Crew::device)),
+      training(staging_for(context, device, &Crew::training_device)) {}
 
 NodeContext::NodeContext(NodeConfig settings)
     : config(std::move(settings)),
@@ -33,9 +37,14 @@ NodeContext::NodeContext(NodeConfig settings)
       network(NodeNetwork::open(config)),
       status(first_info(config, *network)),
       adapter_shelf(AdapterShelf(config.adapter_cache_size)),
-      activation_cache(ActivationCache(config.activation_cache_size)),
-      steps(staging_for(*this, &Roster::device)),
-      training(staging_for(*this, &Roster::training_device)) {}
+      activation_cache(ActivationCache(config.activation_cache_size)) {
+  for (int device = 0; device < std::ssize(devices); ++device) stations.emplace_back(*this, device);
+}
+
+Model NodeContext::model_for(int block) {
+  const auto now = roster.lock();
+  return now->models.at(now->shares.device_of(block));
+}
 
 HostedBlock NodeContext::block(int index) {
   const auto now = roster.lock();
@@ -60,7 +69,12 @@ Device::Weights NodeContext::weights(BlockRange blocks) {
 
 NodeInfo NodeContext::info() const {
   NodeInfo now = status.info(Clock::now());
-  now.queued = static_cast<std::uint32_t>(steps.queued() + training.queued());
+  for (const Station& station : stations) {
+    now.queued += static_cast<std::uint32_t>(station.steps.queued() + station.training.queued());
+    now.cache_free += station.cache_free;
+    now.cache_used += station.cache_used;
+    now.reused_tokens += station.reused_tokens;
+  }
   return now;
 }
 
@@ -68,7 +82,9 @@ NodeReadings NodeContext::readings() const {
   NodeReadings now{.info = info(), .starts = network->state.starts()};
   for (std::size_t i = 0; i < pool_kinds; ++i) {
     const auto kind = static_cast<PoolKind>(i);
-    now.queued.at(i) = steps.queued(kind) + training.queued(kind);
+    for (const Station& station : stations) {
+      now.queued.at(i) += station.steps.queued(kind) + station.training.queued(kind);
+    }
   }
   return now;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <stop_token>
 
 #include "actors/catalogue.hpp"
@@ -8,12 +9,15 @@
 #include "runtime/adapter/adapter_folder.hpp"
 #include "runtime/base/guarded.hpp"
 #include "runtime/metrics/node_metrics.hpp"
+#include "runtime/placement/block_shares.hpp"
+#include "runtime/placement/memory.hpp"
 #include "runtime/scheduling/staging.hpp"
 
 namespace floret {
 
 class Expert;
 class ExpertKeeper;
+struct NodeContext;
 
 struct Pools {
   PoolActor forward;
@@ -32,6 +36,13 @@ struct HostedExpert {
   Pools pools;
 };
 
+/// The actors of one device. Experts use the first one's for training, but compute on the CPU.
+struct Crew {
+  DeviceActor device;
+  DeviceActor training_device;
+  PoolActor inference;
+};
+
 /// Who does each job at the moment. Actors look each other up here for every message, so one that
 /// was restarted needs no introductions.
 struct Roster {
@@ -40,20 +51,33 @@ struct Roster {
   LoaderActor loader;
   LoaderActor saver;  ///< Another, so that experts' checkpoints do not wait for a block's download.
   AnnouncerActor announcer;
-  DeviceActor device;
-  DeviceActor training_device;
-  PoolActor inference;
+  std::map<int, Crew> crews;  ///< By device.
   std::map<int, SenderActor> senders;
   std::map<int, HostedBlock> blocks;
   std::map<ExpertUid, HostedExpert> experts;
   std::map<PeerId, HandlerActor> handlers;
-  std::shared_ptr<const Model> model;
+  std::vector<Model> models;  ///< One for each device, once it is open.
+  MemoryPlan plan;
+  BlockShares shares;
   std::map<std::string, AdapterFolder> adapters;  ///< Those to preload, by digest.
   std::shared_ptr<ExpertKeeper> keeper;           ///< The loader's, and then the saver's.
 };
 
-/// Each has its own device and staging.
+/// On each device, each has its own actor and staging.
 enum class Work { inference, training };
+
+/// Where one device's actors find their work, and leave the state of its KV cache.
+struct Station {
+  Station(NodeContext& context, int device);
+
+  Staging& staging(Work work) { return work == Work::inference ? steps : training; }
+
+  Staging steps;
+  Staging training;
+  std::atomic<std::uint64_t> cache_free = 0;
+  std::atomic<std::uint64_t> cache_used = 0;
+  std::atomic<std::uint64_t> reused_tokens = 0;
+};
 
 /// What the actors of one node share. All of it is constant or safe to use from any thread.
 struct NodeContext {
@@ -67,13 +91,19 @@ struct NodeContext {
   Handle find(Handle Roster::* job) {
     return (*roster.lock()).*job;
   }
-  Staging& staging(Work work) { return work == Work::inference ? steps : training; }
+  template <class Handle>
+  Handle find(int device, Handle Crew::* job) {
+    return roster->crews[device].*job;
+  }
+  int device_of(int block) { return roster->shares.device_of(block); }
+  /// On that block's device.
+  Model model_for(int block);
   /// Fault::gone for a block that is not loaded.
   HostedBlock block(int index);
   /// Fault::gone for one that is not hosted here.
   HostedExpert expert(const ExpertUid& uid);
   Device::Weights weights(BlockRange blocks);
-  /// The status, with the queues' length.
+  /// The status, with the queues' length and the caches' state.
   NodeInfo info() const;
   NodeReadings readings() const;
   void note_crash(const std::string& description);
@@ -88,8 +118,7 @@ struct NodeContext {
   Guarded<Roster> roster;
   Guarded<AdapterShelf> adapter_shelf;
   Guarded<ActivationCache> activation_cache;
-  Staging steps;
-  Staging training;
+  std::deque<Station> stations;  ///< One for each device.
   std::stop_source stopping;
   std::atomic<Ticket> last_ticket = 0;
 };
@@ -98,9 +127,9 @@ using Context = std::shared_ptr<NodeContext>;
 
 HandlerActor spawn_handler(caf::actor_system& system, const Context& context, const PeerId& peer);
 SenderActor spawn_sender(caf::actor_system& system);
-PoolActor spawn_pool(caf::actor_system& system, const Context& context, Work work,
+PoolActor spawn_pool(caf::actor_system& system, const Context& context, int device, Work work,
                      const std::string& name, int max_batch_size);
-DeviceActor spawn_device(caf::actor_system& system, const Context& context, Work work);
+DeviceActor spawn_device(caf::actor_system& system, const Context& context, int device, Work work);
 BlockActor spawn_block(caf::actor_system& system, const Context& context, int index);
 ExpertActor spawn_expert(caf::actor_system& system, const Context& context, const ExpertUid& uid);
 AnnouncerActor spawn_announcer(caf::actor_system& system, const Context& context);

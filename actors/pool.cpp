@@ -7,12 +7,13 @@ class Pool {
 public:
   using Handle = PoolActor;
 
-  Pool(Handle::pointer self, Context context, Work work, std::string name, int max_batch_size)
+  Pool(Handle::pointer self, Context context, int device, Work work, std::string name,
+       int max_batch_size)
       : self_(self),
         context_(std::move(context)),
         name_(std::move(name)),
         pool_({config().min_batch_size, config().max_batch_wait, max_batch_size}),
-        lane_(context_->staging(work),
+        lane_(context_->stations.at(device).staging(work),
               [self] { tell_urgently_if(true, Handle(self), msg::restage_v); }) {
     schedule_report();
   }
@@ -49,7 +50,7 @@ private:
     const double seconds = to_seconds(config().stats_report_interval);
     const std::size_t queued = pool_.size() + totals.waiting;
     // Most of a node's pools are idle most of the time.
-    if (totals.batches != before.batches || queued > 0 || name_ == "inference") {
+    if (totals.batches != before.batches || queued > 0 || name_.starts_with("inference")) {
       log::info("pool {}: {:.1f} batches/s, {:.1f} tokens/s, {} queued", name_,
                 static_cast<double>(totals.batches - before.batches) / seconds,
                 static_cast<double>(totals.tokens - before.tokens) / seconds, queued);
@@ -73,9 +74,9 @@ private:
 
 }  // namespace
 
-PoolActor spawn_pool(caf::actor_system& system, const Context& context, Work work,
+PoolActor spawn_pool(caf::actor_system& system, const Context& context, int device, Work work,
                      const std::string& name, int max_batch_size) {
-  return spawn_shell<Pool>(system, context, work, name, max_batch_size);
+  return spawn_shell<Pool>(system, context, device, work, name, max_batch_size);
 }
 
 }  // namespace floret

@@ -38,7 +38,11 @@ Device::Computed Device::run(Batch batch) {
   run_batch(std::move(batch), std::bind_front(&Device::prepare, this),
             [&](std::span<const Task> tasks) {
               Tensor output = compute(tasks);
-              computed = {computed.tokens + static_cast<int>(output.size(0)), Clock::now()};
+              for (const Task& task : tasks) {
+                computed.tokens += task.tokens();
+                computed.onward += task.is_onward ? task.tokens() : 0;
+              }
+              computed.at = Clock::now();
               return output;
             });
   return computed;

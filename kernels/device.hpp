@@ -20,7 +20,8 @@ public:
 
   struct Computed {
     int tokens = 0;
-    Time at;  ///< Before any caller was told.
+    int onward = 0;  ///< Those of them that came from another device.
+    Time at;         ///< Before any caller was told.
   };
 
   Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes,

@@ -24,6 +24,8 @@ struct CacheClaim {
   }
 };
 
+using CacheClaims = std::map<CacheId, CacheClaim>;
+
 /// Who holds which KV page. It deals in numbers only; the pages themselves are the engine's.
 /// A session is charged for what it was promised or for what its rows span, whichever is more,
 /// so a promised page is always there, even once shared pages have had to be copied.

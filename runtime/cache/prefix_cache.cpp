@@ -60,7 +60,7 @@ Tensor PrefixCache::reuse(const Task& prompt) {
   history.keys.resize(row.position + done);
   history.outputs = std::vector<float>();
   mark_used(history);
-  reused_tokens_ += done;
+  if (!prompt.is_onward) reused_tokens_ += done;
   return output.slice(0, done);
 }
 

@@ -2,15 +2,21 @@
 
 namespace floret {
 
+std::size_t CacheRequest::pages() const {
+  std::size_t all = 0;
+  for (const auto& [id, claim] : claims) all += claim.pages();
+  return all;
+}
+
 void WaitingRoom::enter(CacheRequest request, Time now) {
-  const bool could_ever_fit = request.claim.pages() <= ledger_.capacity();
+  const bool could_ever_fit = request.pages() <= ledger_.capacity();
   if (!settle(request, could_ever_fit && now < request.deadline && waiting_.size() < capacity)) {
     waiting_.push_back(std::move(request));
   }
 }
 
 void WaitingRoom::leave(CacheId id) {
-  waiting_.remove_if([&](const CacheRequest& request) { return request.id == id; });
+  waiting_.remove_if([&](const CacheRequest& request) { return request.claims.contains(id); });
 }
 
 void WaitingRoom::review(Time now) {
@@ -19,7 +25,8 @@ void WaitingRoom::review(Time now) {
 }
 
 bool WaitingRoom::settle(CacheRequest& request, bool may_wait) {
-  if (ledger_.try_open(request.id, request.claim)) {
+  if (request.pages() <= ledger_.free_pages()) {
+    for (const auto& [id, claim] : request.claims) ledger_.try_open(id, claim);
     request.done(Tensor());
     return true;
   }
@@ -27,7 +34,7 @@ bool WaitingRoom::settle(CacheRequest& request, bool may_wait) {
   request.done(Error(Fault::busy,
                      fmt::format("busy: the session needs {} of KV cache, and {} of kv_cache_size "
                                  "({}) is free",
-                                 format_size(request.claim.pages() * page_bytes_),
+                                 format_size(request.pages() * page_bytes_),
                                  format_size(ledger_.free_pages() * page_bytes_),
                                  format_size(ledger_.capacity() * page_bytes_))));
   return true;

@@ -10,10 +10,11 @@
 namespace floret {
 
 struct CacheRequest {
-  CacheId id = 0;
-  CacheClaim claim;
+  CacheClaims claims;  ///< All are granted, or none.
   Time deadline;
   Completion done;
+
+  std::size_t pages() const;
 };
 
 /// Sessions that wait for room in the cache, oldest first. One that fits passes one that does not.

@@ -67,9 +67,10 @@ void NodeMetrics::note_waits(const Batch& batch, Time now) {
   }
 }
 
-void NodeMetrics::note_batch(PoolKind kind, int tokens, Duration computing) {
+void NodeMetrics::note_batch(PoolKind kind, int tokens, Duration computing, int onward) {
   if (tokens == 0) return;  // All were cancelled, failed, or came from the prefix cache.
   Histograms& pool = pools_->at(static_cast<std::size_t>(kind));
+  tokens_.at(static_cast<std::size_t>(kind)) += tokens - onward;
   pool.tokens.Observe(tokens);
   pool.compute.Observe(to_seconds(computing));
 }
@@ -80,7 +81,6 @@ std::string NodeMetrics::text(const NodeReadings& readings) const {
   const auto collect = [&](prometheus::Histogram Histograms::* which) {
     return by_pool([&](std::size_t i) { return (pools_->at(i).*which).Collect(); });
   };
-  const Series batches = collect(&Histograms::tokens);
   constexpr auto counter = prometheus::MetricType::Counter;
   constexpr auto gauge = prometheus::MetricType::Gauge;
   constexpr auto histogram = prometheus::MetricType::Histogram;
@@ -94,7 +94,7 @@ std::string NodeMetrics::text(const NodeReadings& readings) const {
   add(gauge, "online", "1 while the node is online.",
       {sample(info.record.state == NodeState::online)});
   add(counter, "tokens_total", "Tokens computed, or rows for experts.",
-      by_pool([&](std::size_t i) { return sample(batches[i].histogram.sample_sum); }));
+      by_pool([&](std::size_t i) { return sample(tokens_.at(i).load()); }));
   add(counter, "reused_tokens_total", "Prompt tokens that came from the prefix cache.",
       {sample(info.reused_tokens)});
   add(gauge, "queued_tasks", "Tasks that wait for a device.",
@@ -106,7 +106,7 @@ std::string NodeMetrics::text(const NodeReadings& readings) const {
       {sample(info.cache_free)});
   add(gauge, "cache_used_bytes", "The KV cache's memory, with the prefixes that it keeps.",
       {sample(info.cache_used)});
-  add(histogram, "batch_tokens", "The size of each batch.", batches);
+  add(histogram, "batch_tokens", "The size of each batch.", collect(&Histograms::tokens));
   add(histogram, "queue_wait_seconds", "How long each task waited for its device.",
       collect(&Histograms::wait));
   add(histogram, "compute_seconds", "How long each batch took.", collect(&Histograms::compute));

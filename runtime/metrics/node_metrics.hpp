@@ -24,7 +24,8 @@ public:
 
   /// A device has taken these tasks.
   void note_waits(const Batch& batch, Time now);
-  void note_batch(PoolKind kind, int tokens, Duration computing);
+  /// `onward` of its tokens came from another device, and are in the total already.
+  void note_batch(PoolKind kind, int tokens, Duration computing, int onward = 0);
   /// A peer was told of a failure.
   void note_error(Fault fault) { ++errors_.at(static_cast<std::size_t>(fault)); }
   void note_crash() { ++crashes_; }
@@ -36,6 +37,7 @@ private:
   struct Histograms;
 
   std::unique_ptr<std::array<Histograms, pool_kinds>> pools_;
+  std::array<std::atomic<std::uint64_t>, pool_kinds> tokens_{};
   std::array<std::atomic<std::uint64_t>, 4> errors_{};
   std::atomic<std::uint64_t> crashes_ = 0;
 };

@@ -131,7 +131,8 @@ public:
   std::string describe_shortage(const MemoryPlan& plan, std::size_t index) const {
     const MemoryPlan::Share& share = plan.shares[index];
     const DeviceName device = devices_[index].device;
-    std::string budget = budgets_[index] == config_.max_memory ? "max_memory" : "the memory to spare";
+    std::string budget =
+        budgets_[index] == config_.max_memory ? "max_memory" : "the memory to spare";
     if (!device.is_cpu()) budget += " on " + to_string(device);
     return fmt::format(
         "{} of these blocks would take {} with cache and scratch, and {} is {}; lower the "

@@ -53,7 +53,8 @@ struct Task {
   std::vector<StepRow> rows;
   std::vector<int> reorder;
   Key prefix_root{};       ///< Only sessions with the same one share pages.
-  int route_nodes = 1;     ///< About how many its route has.
+  int route_nodes = 1;     ///< About how many its route has, with each device here as one.
+  bool is_onward = false;  ///< Its tokens come from another device here, which has counted them.
   bool is_prompt = false;  ///< All or the rest of a step that is not short.
   int slice = 0;           ///< How many of a prompt's tokens its pass may compute.
 

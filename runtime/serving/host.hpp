@@ -5,6 +5,7 @@
 #include "runtime/base/guarded.hpp"
 #include "runtime/cache/activation_cache.hpp"
 #include "runtime/cache/adapter_shelf.hpp"
+#include "runtime/placement/block_shares.hpp"
 #include "runtime/scheduling/task.hpp"
 #include "runtime/transport/caller.hpp"
 #include "runtime/wire/message.hpp"
@@ -31,10 +32,12 @@ public:
   /// blocks, and delays only a stop.
   virtual Lease use(BlockRange blocks) = 0;
 
+  virtual std::vector<DeviceRange> split(BlockRange blocks) const = 0;
   virtual Ticket new_ticket() = 0;
+  /// Its blocks are all on one device.
   virtual void submit(Ticket ticket, Task task) = 0;
-  /// The ticket is also the session's id in the cache.
-  virtual Lease reserve(Ticket ticket, CacheClaim claim, Time deadline) = 0;
+  /// Room in one device's cache, under ids that are tickets.
+  virtual Lease reserve(Ticket ticket, int device, CacheClaims claims, Time deadline) = 0;
 
   virtual Guarded<AdapterShelf>& adapter_shelf() = 0;
   /// Refuses a part that does not fit the block.

@@ -181,10 +181,11 @@ void PeerService::finish(Ticket ticket, Outcome outcome, Time now) {
     return;
   }
   const auto waiting =
-      std::ranges::find(sessions_, ticket, [](const auto& entry) { return entry.second.ticket(); });
+      std::ranges::find_if(sessions_, [&](const auto& entry) { return entry.second.owns(ticket); });
   if (waiting == sessions_.end()) return;  // Closed or cancelled meanwhile.
-  with_session(waiting->first,
-               [&](Session& session) { session.resume(unless_failed(std::move(outcome)), now); });
+  with_session(waiting->first, [&](Session& session) {
+    session.resume(ticket, unless_failed(std::move(outcome)), now);
+  });
 }
 
 void PeerService::expire(Time now) {

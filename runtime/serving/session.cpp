@@ -1,5 +1,7 @@
 #include "runtime/serving/session.hpp"
 
+#include <algorithm>
+
 #include "runtime/cache/prefix_key.hpp"
 #include "runtime/serving/checks.hpp"
 #include "runtime/serving/peer_adapters.hpp"
@@ -37,23 +39,39 @@ Session::Session(Host& host, const Caller& owner, RequestId request, const Open&
       connection_(owner.connection),
       opening_(request),
       blocks_(open.blocks),
-      ticket_(host.new_ticket()),
+      reserve_by_(now + std::clamp(open.wait, Duration::zero(), longest_wait_for_cache)),
       heard_(now),
       used_(now) {
   const NodeInfo node = host.info();
   model_ = check_hosted(node, open.model, open.blocks);
   max_batch_size_ = node.max_batch_size;
-  prefix_root_ = prefix_root(owner.peer, open, node.record.arithmetic);
   check_row_count(open.rows);
   check_context(open.reserve, model_);
   lengths_.resize(open.rows);
-  for (const HeldPart& part : hold_adapter(host, owner.peer, open.adapter, blocks_)) {
-    adapters_.push_back(part.packed);
+  const Key root = prefix_root(owner.peer, open, node.record.arithmetic);
+  const std::vector<HeldPart> parts = hold_adapter(host, owner.peer, open.adapter, blocks_);
+  for (const auto& [device, blocks] : host.split(blocks_)) {
+    Stage& stage = stages_.emplace_back(host.new_ticket(), blocks);
+    stage.prefix_root = extend_key(root, to_string(blocks));
+    for (int block = blocks.begin; block < blocks.end && !parts.empty(); ++block) {
+      stage.adapters.push_back(parts[block - blocks_.begin].packed);
+    }
+    // Even an empty session is charged a page, so that the cache also bounds their number.
+    unreserved_[device][stage.ticket] = {blocks, open.rows, std::max(open.reserve, 1)};
   }
   blocks_in_use_ = host.use(blocks_);
-  // Even an empty session is charged a page, so that the cache also bounds their number.
-  cache_ = host.reserve(ticket_, {blocks_, open.rows, std::max(open.reserve, 1)},
-                        now + std::clamp(open.wait, Duration::zero(), longest_wait_for_cache));
+  reserve_next();
+}
+
+// Every session asks the devices in one order, and each just once, so none wait for each other.
+void Session::reserve_next() {
+  auto next = unreserved_.extract(unreserved_.begin());
+  caches_.push_back(
+      host_.reserve(stages_.front().ticket, next.key(), std::move(next.mapped()), reserve_by_));
+}
+
+bool Session::owns(Ticket ticket) const {
+  return std::ranges::find(stages_, ticket, &Stage::ticket) != stages_.end();
 }
 
 void Session::hear(ConnectionId connection, Time now) {
@@ -87,7 +105,7 @@ void Session::check_arrival(const Step& step, const std::vector<Tensor>& tensors
 }
 
 void Session::start_next(Time now) {
-  if (opening_ || running_) return;
+  if (opening_ || stages_.front().passage) return;
   auto next = order_.pop();
   if (!next) return;
   const Step& step = next->step;
@@ -100,55 +118,79 @@ void Session::start_next(Time now) {
   }
   check_rows(step.rows, lengths_, model_);
   for (const StepRow& row : step.rows) lengths_[row.row] = row.position + row.count;
-  RaggedInput input{step.rows, std::move(next->input)};
-  submit_rest(running_.emplace(std::move(next->step), std::move(input), next->arrival),
-              std::move(reorder), now);
+  enter(stages_.front(), {std::move(next->step), next->arrival, std::move(reorder)},
+        std::move(next->input), now);
 }
 
-void Session::submit_rest(const Running& running, std::vector<int> reorder, Time now) {
-  host_.submit(ticket_, {.rank = {inference_priority, now},
-                         .pass = Pass::step,
-                         .blocks = blocks_,
-                         .input = running.rest.hidden,
-                         .adapters = adapters_,
-                         .cache = ticket_,
-                         .rows = running.rest.rows,
-                         .reorder = std::move(reorder),
-                         .prefix_root = prefix_root_,
-                         .route_nodes = route_nodes(running.step, blocks_),
-                         .is_prompt = !is_short(running.step.rows),
-                         .cancelled = cancel_.get_token()});
+void Session::enter(Stage& stage, Running running, Tensor input, Time now) {
+  RaggedInput rest{running.step.rows, std::move(input)};
+  submit_rest(stage, stage.passage.emplace(std::move(running), std::move(rest)), now);
 }
 
-void Session::resume(const Outcome& outcome, Time now) {
+void Session::submit_rest(const Stage& stage, const Passage& passage, Time now) {
+  const Running& running = passage.running;
+  const int further_stages = static_cast<int>(stages_.size()) - 1;
+  host_.submit(stage.ticket,
+               {.rank = {inference_priority, now},
+                .pass = Pass::step,
+                .blocks = stage.blocks,
+                .input = passage.rest.hidden,
+                .adapters = stage.adapters,
+                .cache = stage.ticket,
+                .rows = passage.rest.rows,
+                .reorder = passage.answered == 0 ? running.reorder : std::vector<int>(),
+                .prefix_root = stage.prefix_root,
+                .route_nodes = route_nodes(running.step, blocks_) + further_stages,
+                .is_onward = &stage != &stages_.front(),
+                .is_prompt = !is_short(running.step.rows),
+                .cancelled = cancel_.get_token()});
+}
+
+void Session::resume(Ticket ticket, const Outcome& outcome, Time now) {
   used_ = now;
-  if (const auto request = std::exchange(opening_, std::nullopt)) {
+  Stage& stage = *std::ranges::find(stages_, ticket, &Stage::ticket);
+  if (!unreserved_.empty()) {
+    reserve_next();
+  } else if (const auto request = std::exchange(opening_, std::nullopt)) {
     host_.reply(connection_, {*request, Result{}});
-  } else if (running_) {
-    advance(*running_, outcome, now);
+  } else if (stage.passage) {
+    advance(stage, *stage.passage, outcome, now);
+    move_finished_on(now);
   }
   start_next(now);
 }
 
-void Session::advance(Running& running, const Outcome& outcome, Time now) {
+void Session::advance(const Stage& stage, Passage& passage, const Outcome& outcome, Time now) {
   const auto* hit = std::get_if<Reused>(&outcome);
   const Tensor& output =
-      running.outputs.emplace_back(hit ? hit->output : std::get<Tensor>(outcome));
-  running.has_computed |= !hit;
-  if (!running.has_computed) running.reused += static_cast<std::uint32_t>(output.size(0));
-  running.rest.take(static_cast<int>(output.size(0)));
-  if (!running.rest.empty()) {
-    submit_rest(running, {}, now);
-    return;
+      passage.outputs.emplace_back(hit ? hit->output : std::get<Tensor>(outcome));
+  if (!hit) passage.running.reused = std::min(passage.running.reused, passage.answered);
+  passage.answered += static_cast<std::uint32_t>(output.size(0));
+  passage.rest.take(static_cast<int>(output.size(0)));
+  if (!passage.rest.empty()) submit_rest(stage, passage, now);
+}
+
+// From the last stage back, since each makes room for the one before.
+void Session::move_finished_on(Time now) {
+  Stage* next = nullptr;
+  for (auto stage = stages_.rbegin(); stage != stages_.rend(); next = &*stage++) {
+    std::optional<Passage>& passage = stage->passage;
+    if (!passage || !passage->rest.empty() || (next && next->passage)) continue;
+    Running running = std::move(passage->running);
+    running.reused = std::min(running.reused, passage->answered);
+    Tensor output = Tensor::concatenate(passage->outputs);
+    passage.reset();
+    if (next) {
+      enter(*next, std::move(running), std::move(output), now);
+    } else {
+      deliver(std::move(running), output, now);
+    }
   }
-  deliver(std::move(running), now);
-  running_.reset();
 }
 
 // The next node comes first: the owner's copy is only for its replay log.
-void Session::deliver(Running finished, Time now) {
+void Session::deliver(Running finished, const Tensor& output, Time now) {
   Step& step = finished.step;
-  const Tensor output = Tensor::concatenate(finished.outputs);
   StepDone done{.session = id_,
                 .epoch = step.epoch,
                 .sequence = step.sequence,
@@ -169,7 +211,8 @@ void Session::check_still_wanted(const SessionTimeouts& timeouts, Time now) cons
     fail(Fault::gone, "the client was silent for {} (client_timeout)",
          format_duration(timeouts.client));
   }
-  if (opening_ || running_) return;
+  const auto is_busy = [](const Stage& stage) { return stage.passage.has_value(); };
+  if (opening_ || std::ranges::any_of(stages_, is_busy)) return;
   if (now - used_ >= timeouts.idle) {
     fail(Fault::gone, "the session was idle for {} (session_timeout)",
          format_duration(timeouts.idle));

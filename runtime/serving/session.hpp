@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "runtime/cache/ragged_input.hpp"
 #include "runtime/serving/host.hpp"
 #include "runtime/serving/step_order.hpp"
@@ -12,6 +14,8 @@ struct SessionTimeouts {
 };
 
 /// A node's side of one inference session. Whatever throws here ends it.
+/// Its steps pass in order through a stage for each run of blocks on one device. A stage holds one
+/// step, so the next can follow it as it would along a chain of nodes.
 class Session {
 public:
   /// Asks for room in the cache; `request` is answered once there is some.
@@ -20,33 +24,50 @@ public:
   Session& operator=(const Session&) = delete;
   ~Session() { cancel_.request_stop(); }
 
-  Ticket ticket() const { return ticket_; }
+  bool owns(Ticket ticket) const;
   bool is_opening() const { return opening_.has_value(); }
 
   /// The owner is alive, and reachable on this connection.
   void hear(ConnectionId connection, Time now);
   void add_step(const Step& step, const std::vector<Tensor>& tensors, bool from_owner, Time now);
-  /// What it last asked of the host has succeeded.
-  void resume(const Outcome& outcome, Time now);
+  /// What it last asked of the host with that ticket has succeeded.
+  void resume(Ticket ticket, const Outcome& outcome, Time now);
   void check_still_wanted(const SessionTimeouts& timeouts, Time now) const;
   void tell_owner(const Failure& cause);
 
 private:
-  /// The step on the device, and how far it has come.
+  /// A step that has been taken up.
   struct Running {
     Step step;
-    RaggedInput rest;
     Time arrival;
-    std::vector<Tensor> outputs;
-    std::uint32_t reused = 0;  // Before the first token that was computed.
-    bool has_computed = false;
+    std::vector<int> reorder;
+    std::uint32_t reused = std::numeric_limits<std::uint32_t>::max();  // By every stage so far.
   };
 
+  /// How far that step has come in one stage.
+  struct Passage {
+    Running running;
+    RaggedInput rest;
+    std::vector<Tensor> outputs;
+    std::uint32_t answered = 0;  // Tokens.
+  };
+
+  struct Stage {
+    Ticket ticket = 0;  // Also its id in the cache.
+    BlockRange blocks;
+    BlockAdapters adapters;
+    Key prefix_root{};
+    std::optional<Passage> passage;
+  };
+
+  void reserve_next();
   void check_arrival(const Step& step, const std::vector<Tensor>& tensors) const;
   void start_next(Time now);
-  void submit_rest(const Running& running, std::vector<int> reorder, Time now);
-  void advance(Running& running, const Outcome& outcome, Time now);
-  void deliver(Running finished, Time now);
+  void enter(Stage& stage, Running running, Tensor input, Time now);
+  void submit_rest(const Stage& stage, const Passage& passage, Time now);
+  void advance(const Stage& stage, Passage& passage, const Outcome& outcome, Time now);
+  void move_finished_on(Time now);
+  void deliver(Running finished, const Tensor& output, Time now);
 
   Host& host_;
   SessionId id_;
@@ -55,17 +76,16 @@ private:
   BlockRange blocks_;
   ModelCard model_;
   int max_batch_size_ = 0;
-  BlockAdapters adapters_;
-  Key prefix_root_{};
-  Ticket ticket_;
-  Lease cache_;
+  std::vector<Stage> stages_;
+  std::map<int, CacheClaims> unreserved_;  // By device.
+  Time reserve_by_;
+  std::vector<Lease> caches_;
   Lease blocks_in_use_;
   std::stop_source cancel_;
 
   std::vector<int> lengths_;
   std::uint64_t last_reorder_ = 0;
   StepOrder order_;
-  std::optional<Running> running_;
   Time heard_;
   Time used_;
 };

@@ -8,7 +8,8 @@
 
 namespace floret::test {
 
-/// Claims to be the fastest holder of some blocks, and answers with whatever `spoil` makes.
+/// Claims to be the fastest holder of some blocks, and answers with whatever `spoil` makes
+/// or throws.
 class FaultyNode {
 public:
   using Spoil = std::function<std::optional<Tensor>(const Tensor&)>;
@@ -36,7 +37,7 @@ public:
 private:
   static PeerId id_of(const Peer& peer) { return peer.info.record.endpoint.id; }
 
-  void answer(const Caller& from, const Message& request) {
+  void answer(const Caller& from, const Message& request) try {
     Message reply{request.id, Result{}};
     if (request.as<InfoRequest>()) reply.body = info_;
     if (const auto* step = request.as<Step>()) {
@@ -49,6 +50,11 @@ private:
       reply.tensors = {*output};
     }
     transport_.reply(from.connection, Parcel(reply));
+  } catch (const Error& error) {
+    const auto* step = request.as<Step>();
+    const Failure cause = Failure::of(error);
+    const Body failure = step ? Body(SessionEnded{step->session, cause}) : Body(cause);
+    transport_.reply(from.connection, Parcel({request.id, failure}));
   }
 
   Spoil spoil_;

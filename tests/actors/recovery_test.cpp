@@ -14,6 +14,8 @@ std::optional<Tensor> not_finite(const Tensor& input) {
 
 std::optional<Tensor> misshapen(const Tensor&) { return random_tensor({1, 5}, 1); }
 
+std::optional<Tensor> out_of_memory(const Tensor&) { fail(Fault::busy, "cuda:0 is out of memory"); }
+
 /// Steps, rewinds and reorders three rows at random. Beside the session it keeps each row's
 /// inputs, so that a stateless forward pass can say what each step must give.
 class Exercise {
@@ -78,6 +80,27 @@ TEST_CASE("rewinds and reorders give what a fresh pass over each row gives") {
   CHECK(exercise.session.recoveries() == 0);
 }
 
+TEST_CASE("rewinds and reorders hold across devices, also when one of them crashes") {
+  TestSwarm swarm;
+  swarm.prefix_cache = true;
+  TestNode& node = swarm.start("0:4", R"("device": "cpu,cpu,cpu")");
+  Exercise exercise(swarm.blocks());
+  int recoveries = 0;
+  for (const char* actor : {"device", "device 1", "device 2"}) {
+    for (int round = 0; round < 8; ++round) {
+      exercise.shuffle();
+      exercise.step_and_check();
+    }
+    CHECK(exercise.session.recoveries() == recoveries);
+    exercise.shuffle();
+    node.crash(actor);
+    exercise.step_and_check();
+    CHECK(exercise.session.recoveries() > recoveries);
+    recoveries = exercise.session.recoveries();
+  }
+  CHECK(exercise.session.is_exact());
+}
+
 TEST_CASE("a node that is lost around a rewind or a reorder changes no bit") {
   TestSwarm swarm;
   swarm.start("0:2");
@@ -128,13 +151,13 @@ TEST_CASE("steps on their way together survive a rewind and a lost node") {
   CHECK(session.recoveries() == 1);
 }
 
-TEST_CASE("a node that hangs or answers with garbage is routed around, in every kind of pass") {
+TEST_CASE("a node that hangs, lacks memory or answers with garbage is routed around, in any pass") {
   const Tensor input = random_tensor({1, 20, width}, 1);
   const std::vector<std::function<Tensor(const RemoteBlocks&)>> passes{
       [&](const RemoteBlocks& blocks) { return blocks.open_session().step(input); },
       [&](const RemoteBlocks& blocks) { return blocks.forward(input); },
       [&](const RemoteBlocks& blocks) { return blocks.backward(input, input); }};
-  for (const auto spoil : {not_finite, misshapen, silence}) {
+  for (const auto spoil : {not_finite, misshapen, silence, out_of_memory}) {
     for (const auto& pass : passes) {
       TestSwarm swarm;
       swarm.options.request_timeout = 1s;

@@ -50,6 +50,14 @@ def listed(swarm, **options):
     return node
 
 
+def test_a_token_counts_once_however_many_devices_it_passes(swarm, tiny):
+    (node,) = swarm.serve(tiny, ["0:4"], device="cpu,cpu", metrics=":0")
+    swarm.generate(tiny, no_speculation=True, **question(prompt_tokens=12, new_tokens=20))
+    batched = 'batch_tokens_sum{pool="inference"}'
+    wait_for("the last batch", lambda: scrape(node)[batched] == 2 * 31)
+    assert scrape(node)['tokens_total{pool="inference"}'] == 31
+
+
 def test_the_counts_follow_an_answer_and_promtool_accepts_them(swarm, tiny, tmp_path):
     model = shutil.copytree(tiny, tmp_path / 'a "quoted\\ name')
     first, second = swarm.serve(model, ["0:3", "3:4"], metrics=":0", threads=1)

@@ -175,7 +175,7 @@ struct NearlyFullCache {
   NearlyFullCache() { enter(0, 3); }
 
   void enter(CacheId id, int pages, Duration wait = 5s) {
-    room.enter({id, one_row(pages), Time{wait}, outcomes[id].completion()}, Time{});
+    room.enter({{{id, one_row(pages)}}, Time{wait}, outcomes[id].completion()}, Time{});
   }
 
   std::map<CacheId, Awaited> outcomes;
@@ -216,6 +216,15 @@ TEST_CASE_FIXTURE(NearlyFullCache, "a session that cannot wait is busy at once")
     enter(1, 2);
   }
   CHECK(outcomes[1].failed(Fault::busy, "kv_cache_size"));
+}
+
+TEST_CASE_FIXTURE(NearlyFullCache, "claims that come together hold nothing until all fit") {
+  room.enter({{{1, one_row(1)}, {2, one_row(2)}}, Time{5s}, outcomes[1].completion()}, Time{});
+  CHECK(ledger.free_pages() == 1);
+  ledger.close(0);
+  room.review(Time{1s});
+  CHECK(outcomes[1].succeeded());
+  CHECK(ledger.free_pages() == 1);
 }
 
 TEST_CASE_FIXTURE(NearlyFullCache, "a session that stops waiting is never given room") {

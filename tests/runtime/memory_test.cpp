@@ -47,9 +47,7 @@ TEST_CASE_FIXTURE(Machine, "a version 1 cgroup is found, though a container moun
 struct Planning {
   using Free = std::vector<std::pair<const char*, std::uint64_t>>;
 
-  MemoryPlan plan(std::uint64_t free = 1'000'000) const {
-    return plan_on({{"cpu", free}});
-  }
+  MemoryPlan plan(std::uint64_t free = 1'000'000) const { return plan_on({{"cpu", free}}); }
 
   MemoryPlan plan_on(const Free& free) const {
     std::vector<DeviceMemory> devices;

@@ -73,8 +73,8 @@ TEST_CASE_FIXTURE(ServedPeer, "a session opens, and its first step runs, once it
   open.wait = 3s;
   send(open);
   send(decode(1, 0, 0), {hidden(1)}, 0);
-  const auto [ticket, claim, deadline] = host.reservations.at(0);
-  CHECK(claim.pages() == 4 * 2 * 2);
+  const auto [ticket, device, claims, deadline] = host.reservations.at(0);
+  CHECK(claims.at(ticket).pages() == 4 * 2 * 2);
   CHECK(deadline == now + 3s);
   CHECK((host.replies.empty() && host.tasks.empty()));
   service->finish(ticket, Tensor(), now);

@@ -21,7 +21,8 @@ inline HeldPart stand_in_part(std::int64_t values, std::uint64_t bytes) {
 struct FakeHost : Host {
   struct Reservation {
     Ticket ticket;
-    CacheClaim claim;
+    int device;
+    CacheClaims claims;
     Time deadline;
   };
 
@@ -29,11 +30,12 @@ struct FakeHost : Host {
   ExpertList experts() const override { return {{{ExpertUid::parse("e.1"), 7}}}; }
   bool is_leaving(BlockRange blocks) const override { return status.is_leaving(blocks); }
   Lease use(BlockRange blocks) override { return status.use(blocks); }
+  std::vector<DeviceRange> split(BlockRange blocks) const override { return shares.split(blocks); }
   Ticket new_ticket() override { return ++tickets; }
   void submit(Ticket ticket, Task task) override { tasks.emplace_back(ticket, std::move(task)); }
 
-  Lease reserve(Ticket ticket, CacheClaim claim, Time deadline) override {
-    reservations.push_back({ticket, claim, deadline});
+  Lease reserve(Ticket ticket, int device, CacheClaims claims, Time deadline) override {
+    reservations.push_back({ticket, device, std::move(claims), deadline});
     return cache;
   }
 
@@ -68,6 +70,7 @@ struct FakeHost : Host {
   NodeStatus status{{.record = node_record(1, 8, {2, 6}), .max_batch_size = 256}};
   Guarded<AdapterShelf> shelf{AdapterShelf(1U << 20U)};
   Guarded<ActivationCache> activations{ActivationCache(1U << 20U)};
+  BlockShares shares;
   bool reaches_others = true;
   Ticket tickets = 0;
   Lease cache = std::make_shared<int>();
