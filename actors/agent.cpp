@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "actors/node.hpp"
+#include "kernels/gpus.hpp"
 #include "kernels/survey.hpp"
 #include "runtime/base/version.hpp"
 #include "runtime/placement/memory.hpp"
@@ -11,6 +12,21 @@ namespace floret {
 namespace {
 
 constexpr Duration tick_period = std::chrono::milliseconds(200);
+
+DeviceName gpu(std::size_t index) { return {DeviceName::Kind::cuda, static_cast<int>(index)}; }
+
+// LibTorch keeps what its nodes have freed, so a later reading would be too low.
+std::vector<std::uint64_t> gpu_memory_at_start() {
+  std::vector<std::uint64_t> free(count_gpus());
+  for (std::size_t index = 0; index < free.size(); ++index) {
+    try {
+      free[index] = free_gpu_memory(gpu(index));
+    } catch (const std::exception& error) {
+      log::warn("cannot use {}: {}", to_string(gpu(index)), error.what());
+    }
+  }
+  return free;
+}
 
 class Surveyor {
 public:
@@ -81,14 +97,17 @@ private:
   };
 
   AgentReport report() const {
+    std::vector<std::string> devices{"cpu"};
+    for (std::size_t i = 0; i < gpu_memory_.size(); ++i) devices.push_back(to_string(gpu(i)));
     return {.protocol = protocol_version,
             .version = std::string(release_version()),
             .instance = instance_,
             .cores = available_cores(),
-            .devices = {"cpu"},
+            .devices = devices,
             .memory_free = free_memory(),
             .memory_used = resident_memory(),
             .memory_alone = memory_alone_,
+            .gpu_memory = gpu_memory_,
             .last_error = last_error_,
             .nodes = book_->reports(),
             .failed_stops = failed_stops_};
@@ -186,6 +205,7 @@ private:
   std::string last_error_;
   int failed_stops_ = 0;
   std::uint64_t instance_ = random_id();
+  std::vector<std::uint64_t> gpu_memory_ = gpu_memory_at_start();
   std::uint64_t memory_alone_ = resident_memory();
 };
 

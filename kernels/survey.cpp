@@ -90,6 +90,10 @@ Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
   const Footprint footprint{shape, model.block_bytes(), model.page_bytes()};
   NodeConfig in_slices = config;
   in_slices.max_batch_size = std::min(config.max_batch_size, Pacer::full_slice);
+  Gpus gpus;
+  for (const ComputeOptions& options : devices) {
+    if (!options.device.is_cpu()) gpus.push_back(options.device.index);
+  }
   const double head_bytes =
       bytes_per_weight(model.weight_type()) * shape.vocab_size * shape.hidden_size;
   return {.digest = card.digest,
@@ -98,7 +102,8 @@ Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
           .busy = cost_of(in_slices, footprint),
           .full = cost_of(config, footprint),
           .blocks_per_second = speed_of(model, speed_cache_of(model, card, config)),
-          .head_in_blocks = head_bytes / static_cast<double>(model.block_bytes())};
+          .head_in_blocks = head_bytes / static_cast<double>(model.block_bytes()),
+          .gpus = gpus};
 }
 
 }  // namespace floret

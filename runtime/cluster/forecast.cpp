@@ -17,10 +17,11 @@ MemoryForecast forecast_memory(const Plan& plan, const Machine& machine) {
   MemoryForecast forecast{machine.report.memory_alone, machine.report.memory_alone};
   for (const auto& [agent, order] : plan.seats) {
     if (agent != machine.entry.address) continue;
-    const Survey* survey = machine.survey_of(order.service);
+    const Survey* survey = order.gpus.empty() ? machine.survey_of(order.service) : nullptr;
+    const std::uint64_t set_aside = order.memory_on({});
     forecast.at_rest +=
-        node_overhead + (survey ? survey->at_rest.of(order.blocks.size()) : order.memory);
-    forecast.full += node_overhead + (survey ? survey->busy.of(order.blocks.size()) : order.memory);
+        node_overhead + (survey ? survey->at_rest.of(order.blocks.size()) : set_aside);
+    forecast.full += node_overhead + (survey ? survey->busy.of(order.blocks.size()) : set_aside);
   }
   return forecast;
 }

@@ -1,5 +1,7 @@
 #include "runtime/cluster/messages.hpp"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.hpp"
@@ -20,17 +22,18 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Condition, {{Condition::starting, "starting"},
                                          {Condition::failed, "failed"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BlockRange, begin, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeOrder, kind, service, blocks, config, memory,
-                                                serial, peers, created)
+                                                serial, peers, created, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeProgress, ready, loaded_blocks, digest, weights,
                                                 last_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeReport, order, condition, progress, address,
                                                 metrics, restarts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(AgentReport, protocol, version, instance, cores,
                                                 devices, memory_free, memory_used, memory_alone,
-                                                last_error, nodes, failed_stops)
+                                                gpu_memory, last_error, nodes, failed_stops)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MemoryCost, fixed, per_block)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Survey, digest, num_blocks, at_rest, busy, full,
-                                                blocks_per_second, head_in_blocks, has_checkpoints)
+                                                blocks_per_second, head_in_blocks, has_checkpoints,
+                                                gpus)
 // NOLINTEND
 
 namespace {
@@ -89,6 +92,11 @@ std::string_view name_of(Condition condition) {
 }
 
 std::string NodeOrder::name() const { return fmt::format("{}-{}", name_of(kind), serial); }
+
+std::uint64_t NodeOrder::memory_on(const Gpus& others) const {
+  const bool overlap = std::ranges::find_first_of(gpus, others) != gpus.end();
+  return overlap || gpus == others ? memory : 0;
+}
 
 template <class Message>
 std::string to_text(const Message& message) {

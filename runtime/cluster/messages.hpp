@@ -19,6 +19,9 @@ enum class NodeKind {
 
 std::string_view name_of(NodeKind kind);
 
+/// The numbers of the GPUs whose memory a node takes. With none, it takes the machine's.
+using Gpus = std::vector<int>;
+
 /// A node that an agent is to keep running.
 struct NodeOrder {
   NodeKind kind = NodeKind::peer;
@@ -29,9 +32,12 @@ struct NodeOrder {
   std::uint32_t serial = 0;  ///< Higher than that of any node that the operator knew of.
   std::vector<std::string> peers;
   std::int64_t created = 0;  ///< By the operator's clock. Of surplus experts, the newest stop.
+  Gpus gpus;
 
   /// As "blocks-7".
   std::string name() const;
+  /// What it may take from a node on those.
+  std::uint64_t memory_on(const Gpus& others) const;
 };
 
 /// What a running node tells its agent.
@@ -65,7 +71,8 @@ struct AgentReport {
   std::vector<std::string> devices;
   std::uint64_t memory_free = 0;
   std::uint64_t memory_used = 0;
-  std::uint64_t memory_alone = 0;  ///< What the program takes without any node.
+  std::uint64_t memory_alone = 0;         ///< What the program takes without any node.
+  std::vector<std::uint64_t> gpu_memory;  ///< What was free on each before any node started.
   std::string last_error;
   std::vector<NodeReport> nodes;
   int failed_stops = 0;  ///< Nodes that failed while stopping, as when experts cannot be saved.
@@ -89,6 +96,7 @@ struct Survey {
   double blocks_per_second = 1;
   double head_in_blocks = 0;  ///< The work of the client's head.
   bool has_checkpoints = false;
+  Gpus gpus;
 };
 
 template <class Message>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/units.hpp"
 #include "runtime/placement/memory.hpp"
@@ -70,9 +71,10 @@ private:
     return sum;
   }
 
-  std::uint64_t room_on(const Machine& machine) const {
-    const std::uint64_t taken = sum_on(machine, [](const NodeOrder& each) { return each.memory; });
-    return machine.budget() - std::min(machine.budget(), taken);
+  std::uint64_t room_on(const Machine& machine, const Gpus& gpus) const {
+    const std::uint64_t taken =
+        sum_on(machine, [&](const NodeOrder& each) { return each.memory_on(gpus); });
+    return machine.budget(gpus) - std::min(machine.budget(gpus), taken);
   }
 
   /// How many of these blocks the machine has already.
@@ -113,6 +115,7 @@ private:
     const Survey* survey = machine.survey_of(service.name);
     if (!survey || blocks.end > survey->num_blocks) return std::nullopt;
     order.memory = survey->full.of(blocks.size());
+    order.gpus = survey->gpus;
     return order;
   }
 
@@ -129,7 +132,7 @@ private:
   }
 
   void seat_or_complain(const Machine& machine, const NodeOrder& order) {
-    if (const std::uint64_t room = room_on(machine); order.memory > room) {
+    if (const std::uint64_t room = room_on(machine, order.gpus); order.memory > room) {
       plan_.shortfalls.push_back(fmt::format("{} is lacking on {}, for its node of {}",
                                              format_size(order.memory - room),
                                              to_string(machine.entry.address), order.service));
@@ -159,7 +162,7 @@ private:
   void keep(const Service& service, const Machine& machine, const NodeOrder& node) {
     const auto order = order_for(service, machine, node.blocks);
     if (!order || held_on(machine, service, node.blocks) > 0) return;
-    const bool fits = order->memory <= room_on(machine) &&
+    const bool fits = order->memory <= room_on(machine, order->gpus) &&
                       held_on(machine, service) + node.blocks.size() <= service.most_blocks;
     if (fits || service.kind == NodeKind::experts) seat_or_complain(machine, *order);
   }
@@ -168,9 +171,10 @@ private:
   BlockRange share_of(const Service& service, const Machine& machine, BlockRange gap) const {
     BlockRange share{gap.begin, gap.begin};
     const Survey* survey = machine.survey_of(service.name);
-    const std::uint64_t room = room_on(machine);
+    if (!survey) return share;
+    const std::uint64_t room = room_on(machine, survey->gpus);
     const int most = std::min(gap.size(), service.most_blocks - held_on(machine, service));
-    while (survey && share.size() < most && survey->full.of(share.size() + 1) <= room &&
+    while (share.size() < most && survey->full.of(share.size() + 1) <= room &&
            held_on(machine, service, {share.end, share.end + 1}) == 0) {
       ++share.end;
     }
@@ -258,7 +262,14 @@ private:
 
 }  // namespace
 
-std::uint64_t Machine::budget() const {
+std::uint64_t Machine::budget(const Gpus& gpus) const {
+  if (!gpus.empty()) {
+    std::uint64_t free = 0;
+    for (int gpu = 0; gpu < std::ssize(report.gpu_memory); ++gpu) {
+      if (contains(gpus, gpu)) free += report.gpu_memory[gpu];
+    }
+    return std::min(entry.max_memory.value_or(memory_to_spare(free)), free);
+  }
   const std::uint64_t in_nodes =
       report.memory_used - std::min(report.memory_used, report.memory_alone);
   // Free memory comes and goes, and must not evict a node that runs.
@@ -266,9 +277,10 @@ std::uint64_t Machine::budget() const {
       std::max(promised(), memory_to_spare(report.memory_free + in_nodes)));
 }
 
-std::uint64_t Machine::promised() const {
+std::uint64_t Machine::promised(const Gpus& gpus) const {
   return std::transform_reduce(report.nodes.begin(), report.nodes.end(), std::uint64_t{0},
-                               std::plus(), [](const NodeReport& n) { return n.order.memory; });
+                               std::plus(),
+                               [&](const NodeReport& n) { return n.order.memory_on(gpus); });
 }
 
 const Survey* Machine::survey_of(const std::string& service) const {

@@ -14,10 +14,10 @@ struct Machine {
   AgentReport report;
   std::map<std::string, Survey> surveys;  ///< Of each service that it can host.
 
-  /// For all of its nodes: max_memory, or else most of what would be free without them.
-  std::uint64_t budget() const;
-  /// What its present nodes may come to.
-  std::uint64_t promised() const;
+  /// For all of its nodes there: max_memory, or else most of what would be free without them.
+  std::uint64_t budget(const Gpus& gpus = {}) const;
+  /// What its present nodes may come to there.
+  std::uint64_t promised(const Gpus& gpus = {}) const;
   const Survey* survey_of(const std::string& service) const;
 };
 

@@ -87,8 +87,9 @@ private:
       if (!forerunners.empty()) return forerunners;
     }
     if (order.memory == 0 || has_room_for(seat)) return {};
-    return unseated(
-        [&](const Seat& old) { return old.agent == seat.agent && old.order.memory > 0; });
+    return unseated([&](const Seat& old) {
+      return old.agent == seat.agent && old.order.memory_on(order.gpus) > 0;
+    });
   }
 
   bool has_successor(const Seat& old) const {
@@ -98,12 +99,14 @@ private:
   }
 
   bool has_room_for(const Seat& seat) const {
+    const Gpus& gpus = seat.order.gpus;
     std::uint64_t needed = seat.order.memory;
     for (const Seat& other : steps_.start) {
-      if (other.agent == seat.agent) needed += other.order.memory;
+      if (other.agent == seat.agent) needed += other.order.memory_on(gpus);
     }
     return std::ranges::any_of(machines_, [&](const Machine& machine) {
-      return machine.entry.address == seat.agent && machine.promised() + needed <= machine.budget();
+      return machine.entry.address == seat.agent &&
+             machine.promised(gpus) + needed <= machine.budget(gpus);
     });
   }
 

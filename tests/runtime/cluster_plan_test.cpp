@@ -75,7 +75,8 @@ private:
     seat.order.serial = ++started;
     const NodeProgress progress{.weights = json::parse(seat.order.config).value("weights", "")};
     machine_of(seat).report.nodes.push_back({seat.order, fate, progress});
-    CHECK(machine_of(seat).promised() <= machine_of(seat).budget());
+    const Gpus& gpus = seat.order.gpus;
+    CHECK(machine_of(seat).promised(gpus) <= machine_of(seat).budget(gpus));
   }
 
   void stop(const Seat& seat) {
@@ -101,6 +102,29 @@ TEST_CASE("the planner completes the file's own nodes, within num_blocks") {
   CHECK(cluster.nodes() == Texts{"a2:5", "b6:8", "c0:2", "c5:6"});
   cluster.model().pins = {{{"a", 1}, {2, 9}}};
   check_fails(Fault::mistake, "no blocks 2:9", [&] { cluster.plan(); });
+}
+
+TEST_CASE("a node on GPUs is planned with their memory, and takes none of the machine's") {
+  Imagined cluster(1, {{8, 200}, {8, 100}});
+  Machine& machine = cluster.machines.front();
+  machine.entry.max_memory.reset();
+  machine.report.gpu_memory = {25, 1000, 40};
+  machine.surveys.at("m").gpus = {0, 2};
+  cluster.up();
+  CHECK(cluster.nodes() == Texts{"a0:5", "b5:8"});
+  CHECK((machine.promised({2}) == 50 && machine.promised({1}) == 0 && machine.promised() == 0));
+
+  SUBCASE("a change that leaves no room beside the old node stops that first") {
+    cluster.model().settings["weights"] = "int8";
+    CHECK_FALSE(cluster.up());
+    CHECK(cluster.nodes() == Texts{"a0:5", "b5:8"});
+  }
+  SUBCASE("max_memory lowers that budget, but cannot raise it beyond what was free") {
+    machine.entry.max_memory = 30;
+    CHECK(machine.budget({0, 2}) == 30);
+    machine.entry.max_memory = 3000;
+    CHECK(machine.budget({0, 2}) == 65);
+  }
 }
 
 TEST_CASE("a plan that falls short says by how much") {
