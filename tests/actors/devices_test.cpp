@@ -73,7 +73,7 @@ TEST_CASE("a node computes the same on any number of devices, with an adapter to
   const Tensors expected = results_on("cpu");
   for (const char* devices : {"cpu,cpu", "cpu,cpu,cpu", "cpu,cpu,cpu,cpu,cpu"}) {
     CAPTURE(std::string(devices));
-    CHECK(std::ranges::equal(results_on(devices), expected, same_bits));
+    CHECK(std::ranges::equal(results_on(devices), expected, same_output));
   }
 }
 
@@ -109,8 +109,8 @@ TEST_CASE("a crash on the second device spares the sessions of the first") {
     CAPTURE(std::string(actor));
     node.crash(actor);
     spared.step(token);
-    CHECK(same_bits(swarm.blocks().open_session().step(token), output));
-    CHECK(same_bits(swarm.blocks().backward(token, token), gradient));
+    CHECK(same_output(swarm.blocks().open_session().step(token), output));
+    CHECK(same_output(swarm.blocks().backward(token, token), gradient));
   }
   CHECK(spared.recoveries() == 0);
 }

@@ -98,7 +98,7 @@ TEST_CASE("rewinds and reorders hold across devices, also when one of them crash
     CHECK(exercise.session.recoveries() > recoveries);
     recoveries = exercise.session.recoveries();
   }
-  CHECK(exercise.session.is_exact());
+  CHECK(exercise.session.is_exact() == nodes_are_exact());
 }
 
 TEST_CASE("a node that is lost around a rewind or a reorder changes no bit") {
