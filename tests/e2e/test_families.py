@@ -21,8 +21,7 @@ MODELS = ["qwen2-window", "qwen3", "mistral-long", "mixtral", "qwen3_moe"]
 MODELS += ["falcon", "falcon-grouped", "falcon-alibi"]
 # Past every window, and into a third of attention's spans.
 PROMPT_TOKENS, NEW_TOKENS = 620, 24
-# The error of the logits as a share of their size, both as root mean squares.
-LARGEST_ERROR = {"f32": 1e-5, "f16": 0.01, "bf16": 0.03, "int8": 0.06, "int4": 0.35}
+WEIGHT_TYPES = ["f32", "f16", "bf16", "int8", "int4"]
 
 
 def assert_within(actual, expected, tolerance):
@@ -39,8 +38,37 @@ def as_decoded(ids):
 
 
 @torch.no_grad()
-def logits_in_transformers(model, ids):
-    return base_model(model)(torch.tensor([ids])).logits[0].numpy()
+def logits_in_transformers(model, ids, weights="f32"):
+    reference = base_model(model)
+    for parameter in reference.parameters():
+        if parameter.dim() > 1:
+            parameter.copy_(rounded(parameter, weights))
+    return reference(torch.tensor([ids])).logits[0].numpy()
+
+
+def rounded(matrix, weights):
+    """Plainly: to the nearest value, with a scale for every 32 integers."""
+    floats = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+    if weights in floats:
+        return matrix.to(floats[weights])
+    groups, largest = matrix.split(32, -1), {"int8": 127, "int4": 7}[weights]
+    scales = [group.abs().amax(-1, keepdim=True) / largest for group in groups]
+    return torch.cat([(g / s).round() * s for g, s in zip(groups, scales, strict=True)], -1)
+
+
+def assert_near(logits, model, ids, weights):
+    """About as near as transformers itself stays when its weights are rounded."""
+    exact = logits_in_transformers(model, ids)
+    if weights == "f32":
+        assert_within(logits, exact, 1e-3)
+        return
+    # The median token's, since any rounding sends a few tokens to other experts.
+    ours, theirs = (
+        np.median(np.linalg.norm(each - exact, axis=-1))
+        for each in (logits, logits_in_transformers(model, ids, weights))
+    )
+    # Floret also rounds its cache, or its activations. Beside int4's error those do not count.
+    assert ours < (1.1 if weights == "int4" else 2) * theirs
 
 
 @pytest.fixture(scope="module", params=MODELS)
@@ -96,7 +124,7 @@ def in_every_type(models):
     return [
         pytest.param(model, weights, marks=[] if i % 5 == j else [pytest.mark.long])
         for i, model in enumerate(models)
-        for j, weights in enumerate(LARGEST_ERROR)
+        for j, weights in enumerate(WEIGHT_TYPES)
     ]
 
 
@@ -106,8 +134,7 @@ def test_a_weight_type_stays_near_and_ignores_the_swarm(swarm, checkpoints, name
     swarm.start().wait_ready()  # Through it, the client finds the nodes that come later.
     (whole,) = swarm.serve(model, ["0:4"], weights=weights, threads=2)
     logits = remote_logits(swarm, model, [ids], legs=1)
-    expected = logits_in_transformers(model, ids)
-    assert np.linalg.norm(logits - expected) < LARGEST_ERROR[weights] * np.linalg.norm(expected)
+    assert_near(logits, model, ids, weights)
 
     reference = swarm.generate(model, **asked)
     answer = swarm.stream(model, lockstep=True, **asked).pause_after(10)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/base/median.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/fixtures.hpp"
 
@@ -68,21 +69,27 @@ TEST_CASE("input gradients match transformers") {
   }
 }
 
-/// The size of the difference as a share of that of `wanted`.
+/// The size of a row's difference as a share of the row's own. It is the median row's, since any
+/// rounding sends a few tokens to other experts.
 double relative_error(const Tensor& actual, const Tensor& wanted) {
-  double errors = 0;
-  double squares = 0;
-  for (std::size_t i = 0; i < wanted.floats().size(); ++i) {
-    errors += std::pow(actual.floats()[i] - wanted.floats()[i], 2);
-    squares += std::pow(wanted.floats()[i], 2);
+  std::vector<double> shares;
+  for (std::int64_t row = 0; row < wanted.size(0); ++row) {
+    double errors = 0;
+    double squares = 0;
+    for (std::int64_t i = row * wanted.size(1); i < (row + 1) * wanted.size(1); ++i) {
+      errors += std::pow(actual.floats()[i] - wanted.floats()[i], 2);
+      squares += std::pow(wanted.floats()[i], 2);
+    }
+    REQUIRE(std::isfinite(errors));
+    shares.push_back(std::sqrt(errors / squares));
   }
-  return std::sqrt(errors / squares);
+  return median(shares);
 }
 
 TEST_CASE("every weight type stays near transformers, in both forms") {
   for (const std::string name : {"qwen2", "qwen3", "mistral", "mixtral", "mixtral-fused",
                                  "qwen3_moe", "qwen3_moe-options", "falcon", "falcon-one-norm"}) {
-    for (const auto& [weights, limit] : {std::pair{WeightType::f16, 0.01},
+    for (const auto& [weights, limit] : {std::pair{WeightType::f16, 0.003},
                                          {WeightType::bf16, 0.03},
                                          {WeightType::int8, 0.06},
                                          {WeightType::int4, 0.35}}) {
