@@ -19,9 +19,12 @@ double bytes_per_weight(WeightType type) {
 
 float speed_of(const Model& model, const SpeedCache& cache) {
   if (const auto known = cache.load()) return *known;
+  // Others may have left little of a GPU.
+  const std::uint64_t free = free_memory_of({&model.options(), 1}).front().free;
+  const std::uint64_t bytes = std::min(bytes_to_measure_on, free / 2 + 1);
   Device::Weights blocks;
   while (std::ssize(blocks) < model.shape().num_blocks &&
-         blocks.size() * model.block_bytes() < bytes_to_measure_on) {
+         blocks.size() * model.block_bytes() < bytes) {
     blocks.push_back(model.load_block(static_cast<int>(blocks.size())));
   }
   const float speed = measure_speed(model, blocks);
@@ -29,9 +32,12 @@ float speed_of(const Model& model, const SpeedCache& cache) {
   return speed;
 }
 
-MemoryCost cost_of(const NodeConfig& config, const Footprint& footprint) {
+MemoryCost cost_of(const NodeConfig& config, const Footprint& footprint, std::size_t devices) {
   const std::uint64_t fixed = memory_needed(config, footprint, 0);
-  return {fixed, memory_needed(config, footprint, 1) - fixed};
+  const std::uint64_t per_block = memory_needed(config, footprint, 1) - fixed;
+  const auto scratch = memory_needed({.max_batch_size = config.max_batch_size}, footprint, 0);
+  // Each further device has scratch of its own, and may leave a block's room unused.
+  return {fixed + (devices - 1) * (scratch + per_block), per_block};
 }
 
 Survey survey_experts(const NodeConfig& config) {
@@ -99,8 +105,8 @@ Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
   return {.digest = card.digest,
           .num_blocks = shape.num_blocks,
           .at_rest = {.per_block = model.block_bytes()},
-          .busy = cost_of(in_slices, footprint),
-          .full = cost_of(config, footprint),
+          .busy = cost_of(in_slices, footprint, devices.size()),
+          .full = cost_of(config, footprint, devices.size()),
           .blocks_per_second = speed_of(model, speed_cache_of(model, card, config)),
           .head_in_blocks = head_bytes / static_cast<double>(model.block_bytes()),
           .gpus = gpus};
