@@ -71,3 +71,13 @@ def test_a_gpu_that_is_not_there_is_a_clear_error(swarm, tiny, count, device, me
     assert node.process.wait(60) == 2
     (error,) = node.log().splitlines()
     assert message in error
+
+
+def test_a_cluster_gives_each_agent_what_fits_its_gpus(swarm, cluster, deep):
+    swarm.environment |= gpus(2, 4 << 20)
+    cluster.start_agents(2)
+    cluster.describe(node=SMALL | {"max_batch_size": 16}, models=[deep])
+    cluster.run("up")
+    assert len(cluster.nodes("blocks")) == 2, cluster.status()
+    assert len(swarm.generate(deep, **cluster.desk, **question(new_tokens=3)).tokens) == 3
+    assert all("memory to spare" not in agent.log() for agent in cluster.agents)
