@@ -19,10 +19,7 @@ void allow_many_descriptors() {
 
 }  // namespace
 
-std::shared_ptr<Swarm> SwarmFlags::connect() const {
-  return std::make_shared<Swarm>(membership(),
-                                 Identity::load_or_create(state_home() / "client.key"), client);
-}
+std::shared_ptr<Swarm> SwarmFlags::connect() const { return connect_as_user(membership(), client); }
 
 LanguageModel ModelFlags::open() const {
   return {model, [flags = swarm] { return flags.connect(); }, options, adapter};

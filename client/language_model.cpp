@@ -58,13 +58,7 @@ const std::shared_ptr<Swarm>& LanguageModel::swarm() {
 }
 
 std::string LanguageModel::resolve(const std::string& name) {
-  if (!lacks_revision(name)) return name;
-  const auto adopted = [&](std::span<const Peer> peers) {
-    std::vector<NodeRecord> records;
-    for (const Peer& peer : peers) records.push_back(peer.info.record);
-    return adopt_revision(name, records);
-  };
-  return adopted(swarm()->survey([&](auto peers) { return adopted(peers) != name; }));
+  return lacks_revision(name) ? with_served_revision(*swarm(), name) : name;
 }
 
 std::vector<TokenId> LanguageModel::end_tokens(const std::optional<Tokenizer>& tokenizer) const {
@@ -108,19 +102,7 @@ void LanguageModel::share_ends_with(const LanguageModel& other) {
 
 NamedAdapter LanguageModel::preloaded(const std::string& name) {
   blocks().fastest_legs();  // Waits for nodes that are still starting.
-  std::vector<NamedAdapter> found;
-  std::string others;
-  for (const NamedAdapter& adapter : find_preloaded(*swarm(), card_, name)) {
-    if (adapter.name == name) found.push_back(adapter);
-    others += (others.empty() ? "; they have " : ", ") + adapter.name;
-  }
-  if (found.empty()) {
-    refuse("there is no folder '{}', and the nodes have preloaded no adapter of that name{}", name,
-           others);
-  }
-  if (found.size() > 1)
-    refuse("the nodes have preloaded {} different adapters as '{}'", found.size(), name);
-  return found.front();
+  return find_preloaded(*swarm(), card_, name);
 }
 
 RemoteBlocks LanguageModel::blocks() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/base/log.hpp"
+#include "runtime/remote/stoppable.hpp"
 #include "runtime/serving/checks.hpp"
 
 namespace floret {
@@ -55,11 +56,12 @@ Tensors join(const std::vector<Tensors>& parts) {
 
 struct ExpertCalls::Inbox {
   std::mutex mutex;
-  std::condition_variable filled;
+  std::condition_variable_any filled;
   std::deque<std::pair<Endpoint, Message>> replies;
 };
 
-ExpertCalls::ExpertCalls(Swarm& swarm) : swarm_(swarm), inbox_(std::make_shared<Inbox>()) {}
+ExpertCalls::ExpertCalls(Swarm& swarm, std::stop_token stop)
+    : swarm_(swarm), stop_(std::move(stop)), inbox_(std::make_shared<Inbox>()) {}
 
 ExpertCalls::~ExpertCalls() {
   try {
@@ -124,7 +126,9 @@ void ExpertCalls::send_waiting(const Endpoint& node) {
 std::optional<ExpertCalls::Outcome> ExpertCalls::next(Time deadline) {
   while (!calls_.empty()) {
     std::unique_lock lock(inbox_->mutex);
-    if (!inbox_->filled.wait_until(lock, deadline, [&] { return !inbox_->replies.empty(); })) break;
+    inbox_->filled.wait_until(lock, stop_, deadline, [&] { return !inbox_->replies.empty(); });
+    check_not_stopped(stop_);
+    if (inbox_->replies.empty()) break;
     auto [node, reply] = std::move(inbox_->replies.front());
     inbox_->replies.pop_front();
     lock.unlock();

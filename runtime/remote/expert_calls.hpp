@@ -25,7 +25,8 @@ public:
     std::optional<Error> error;
   };
 
-  explicit ExpertCalls(Swarm& swarm);
+  /// After a stop request, `next` fails as `gone`.
+  explicit ExpertCalls(Swarm& swarm, std::stop_token stop = {});
   ExpertCalls(const ExpertCalls&) = delete;
   ExpertCalls& operator=(const ExpertCalls&) = delete;
   ~ExpertCalls();
@@ -68,6 +69,7 @@ private:
   std::optional<Outcome> take(const Part& part, Message reply);
 
   Swarm& swarm_;
+  std::stop_token stop_;
   std::shared_ptr<Inbox> inbox_;
   std::size_t started_ = 0;
   std::map<std::size_t, Call> calls_;

@@ -7,6 +7,7 @@
 
 #include "runtime/base/log.hpp"
 #include "runtime/experts/quorum.hpp"
+#include "runtime/remote/stoppable.hpp"
 #include "runtime/serving/checks.hpp"
 
 namespace floret {
@@ -195,7 +196,7 @@ ExpertMixture::Pass ExpertMixture::try_forward(std::span<const Tensor> scores,
             {},
             *schema_};
 
-  ExpertCalls calls(directory_->swarm());
+  ExpertCalls calls(directory_->swarm(), effort.stop);
   for (const Share& share : shares) calls.forward(share.host, share.inputs);
   const Quorum quorum(std::vector(samples, options_.k_min), Clock::now(), deadline,
                       options_.timeout_after_k_min);
@@ -222,9 +223,10 @@ ExpertMixture::Pass ExpertMixture::try_forward(std::span<const Tensor> scores,
   return pass;
 }
 
-ExpertMixture::Pass ExpertMixture::forward(std::span<const Tensor> scores, const Tensors& inputs) {
+ExpertMixture::Pass ExpertMixture::forward(std::span<const Tensor> scores, const Tensors& inputs,
+                                           const std::stop_token& stop) {
   check_scores(scores, inputs, options_.grid);
-  Effort effort;
+  Effort effort{stop};
   std::optional<Error> breakage;
   int detours = 0;
   for (std::optional<Time> last_try;;) {
@@ -232,6 +234,7 @@ ExpertMixture::Pass ExpertMixture::forward(std::span<const Tensor> scores, const
     try {
       return try_forward(scores, inputs, effort);
     } catch (const Error& error) {
+      check_not_stopped(stop);
       const Time deadline = effort.deadline.value_or(Time::max());
       if (!breakage && error.fault() == Fault::internal) breakage = error;
       if (effort.broken.size() > known_broken && ++detours <= most_detours &&
@@ -246,7 +249,8 @@ ExpertMixture::Pass ExpertMixture::forward(std::span<const Tensor> scores, const
   }
 }
 
-Tensors ExpertMixture::backward(const Pass& pass, const Tensors& output_gradients) const {
+Tensors ExpertMixture::backward(const Pass& pass, const Tensors& output_gradients,
+                                const std::stop_token& stop) const {
   const auto fits = [](const Tensor& gradient, const Tensor& output) {
     return gradient.shape() == output.shape() && is_finite(gradient);
   };
@@ -260,7 +264,7 @@ Tensors ExpertMixture::backward(const Pass& pass, const Tensors& output_gradient
   }
 
   const Time deadline = after(options_.backward_timeout);
-  ExpertCalls calls(directory_->swarm());
+  ExpertCalls calls(directory_->swarm(), stop);
   std::vector<int> needs(samples);
   for (const Share& share : pass.shares) {
     calls.backward(share.host, share.inputs, gather(by_slot, share.slots));

@@ -48,14 +48,17 @@ public:
   /// `scores` has a tensor [samples, size] for each dimension of the grid. If nodes that are gone
   /// or busy leave a sample short of k_min, it starts again, for up to the swarm's timeout.
   /// If broken experts do, it starts again without them.
-  Pass forward(std::span<const Tensor> scores, const Tensors& inputs);
+  Pass forward(std::span<const Tensor> scores, const Tensors& inputs,
+               const std::stop_token& stop = {});
   /// Trains the experts that answered, and sums their gradients for each float32 input. The
   /// gradients given are shaped like the pass's outputs.
-  Tensors backward(const Pass& pass, const Tensors& output_gradients) const;
+  Tensors backward(const Pass& pass, const Tensors& output_gradients,
+                   const std::stop_token& stop = {}) const;
 
 private:
   /// What one forward call's tries have in common.
   struct Effort {
+    std::stop_token stop;
     std::optional<Time> deadline;
     std::set<ExpertUid> broken;
   };

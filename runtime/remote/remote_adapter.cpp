@@ -83,8 +83,7 @@ void RemoteAdapter::deliver(Swarm& swarm, const ModelCard& model, const Leg& leg
   await_receipts(leg, std::move(receipts), stop);
 }
 
-std::vector<NamedAdapter> find_preloaded(Swarm& swarm, const ModelCard& model,
-                                         std::string_view name) {
+NamedAdapter find_preloaded(Swarm& swarm, const ModelCard& model, std::string_view name) {
   const auto offered_by = [&](std::span<const Peer> peers) {
     std::vector<NamedAdapter> offered;
     for (const Peer& peer : peers) {
@@ -95,9 +94,22 @@ std::vector<NamedAdapter> find_preloaded(Swarm& swarm, const ModelCard& model,
     }
     return offered;
   };
-  return offered_by(swarm.survey([&](std::span<const Peer> peers) {
+  const auto has_it = [&](std::span<const Peer> peers) {
     return std::ranges::count(offered_by(peers), name, &NamedAdapter::name) > 0;
-  }));
+  };
+  std::vector<NamedAdapter> found;
+  std::string others;
+  for (const NamedAdapter& adapter : offered_by(swarm.survey(has_it))) {
+    if (adapter.name == name) found.push_back(adapter);
+    others += (others.empty() ? "; they have " : ", ") + adapter.name;
+  }
+  if (found.empty()) {
+    refuse("there is no folder '{}', and the nodes have preloaded no adapter of that name{}", name,
+           others);
+  }
+  if (found.size() > 1)
+    refuse("the nodes have preloaded {} different adapters as '{}'", found.size(), name);
+  return found.front();
 }
 
 }  // namespace floret

@@ -32,8 +32,7 @@ private:
   std::shared_ptr<OwnParts> own_;
 };
 
-/// Every adapter that the model's nodes have preloaded. It stops looking once it has found `name`.
-std::vector<NamedAdapter> find_preloaded(Swarm& swarm, const ModelCard& model,
-                                         std::string_view name);
+/// Refuses a name that the model's nodes have not preloaded, or have for different adapters.
+NamedAdapter find_preloaded(Swarm& swarm, const ModelCard& model, std::string_view name);
 
 }  // namespace floret

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "runtime/remote/stoppable.hpp"
+
 namespace floret {
 namespace {
 
@@ -14,13 +16,15 @@ Tensors finish(ExpertCalls& calls) {
 
 }  // namespace
 
-RemoteExpert::RemoteExpert(std::shared_ptr<ExpertDirectory> directory, ExpertUid uid)
+RemoteExpert::RemoteExpert(std::shared_ptr<ExpertDirectory> directory, ExpertUid uid,
+                           const std::stop_token& stop)
     : directory_(std::move(directory)),
       uid_(std::move(uid)),
-      schema_(await_host(Clock::now() + directory_->swarm().options().timeout).schema) {}
+      schema_(await_host(Clock::now() + directory_->swarm().options().timeout, stop).schema) {}
 
-ExpertHost RemoteExpert::await_host(Time deadline) const {
+ExpertHost RemoteExpert::await_host(Time deadline, const std::stop_token& stop) const {
   for (;;) {
+    check_not_stopped(stop);
     if (auto host = std::move(directory_->find({&uid_, 1}).front())) return std::move(*host);
     if (Clock::now() >= deadline) {
       fail(Fault::gone, "no node serves the expert {}; `floret status` lists those that are served",
@@ -31,11 +35,11 @@ ExpertHost RemoteExpert::await_host(Time deadline) const {
   }
 }
 
-RemoteExpert::Pass RemoteExpert::forward(Tensors inputs) const {
+RemoteExpert::Pass RemoteExpert::forward(Tensors inputs, const std::stop_token& stop) const {
   const Duration timeout = directory_->swarm().options().timeout;
   for (std::optional<Time> deadline;;) {
-    ExpertHost host = await_host(deadline.value_or(Clock::now() + timeout));
-    ExpertCalls calls(directory_->swarm());
+    ExpertHost host = await_host(deadline.value_or(Clock::now() + timeout), stop);
+    ExpertCalls calls(directory_->swarm(), stop);
     calls.forward(host, inputs);
     try {
       Tensors outputs = finish(calls);
@@ -49,8 +53,9 @@ RemoteExpert::Pass RemoteExpert::forward(Tensors inputs) const {
   }
 }
 
-Tensors RemoteExpert::backward(const Pass& pass, const Tensors& output_gradients) const {
-  ExpertCalls calls(directory_->swarm());
+Tensors RemoteExpert::backward(const Pass& pass, const Tensors& output_gradients,
+                               const std::stop_token& stop) const {
+  ExpertCalls calls(directory_->swarm(), stop);
   calls.backward(pass.host, pass.inputs, output_gradients);
   return finish(calls);
 }

@@ -16,19 +16,21 @@ public:
   };
 
   /// Waits up to the swarm's timeout for a node that serves it.
-  RemoteExpert(std::shared_ptr<ExpertDirectory> directory, ExpertUid uid);
+  RemoteExpert(std::shared_ptr<ExpertDirectory> directory, ExpertUid uid,
+               const std::stop_token& stop = {});
 
   const ExpertUid& uid() const { return uid_; }
   const ExpertSchema& schema() const { return schema_; }
 
   /// While the node is busy or gone, it tries again for up to the swarm's timeout.
-  Pass forward(Tensors inputs) const;
+  Pass forward(Tensors inputs, const std::stop_token& stop = {}) const;
   /// Trains the expert on the node that did the forward pass, and so is tried only once. Returns a
   /// gradient for each float32 input.
-  Tensors backward(const Pass& pass, const Tensors& output_gradients) const;
+  Tensors backward(const Pass& pass, const Tensors& output_gradients,
+                   const std::stop_token& stop = {}) const;
 
 private:
-  ExpertHost await_host(Time deadline) const;
+  ExpertHost await_host(Time deadline, const std::stop_token& stop) const;
 
   std::shared_ptr<ExpertDirectory> directory_;
   ExpertUid uid_;

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "runtime/base/contains.hpp"
+#include "runtime/base/environment.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/discovery/contact.hpp"
 #include "runtime/discovery/directory.hpp"
+#include "runtime/discovery/revision.hpp"
 #include "runtime/remote/stoppable.hpp"
 
 namespace floret {
@@ -32,7 +34,8 @@ auto Swarm::change_table(Change change) {
   return change();
 }
 
-Swarm::Swarm(const Membership& membership, const Identity& identity, ClientOptions options)
+Swarm::Swarm(const Membership& membership, const Identity& identity, ClientOptions options,
+             const std::stop_token& stop)
     : options_(std::move(options)),
       membership_(membership),
       first_peers_(membership.peers.empty() ? std::vector{Address::loopback()} : membership.peers),
@@ -41,7 +44,7 @@ Swarm::Swarm(const Membership& membership, const Identity& identity, ClientOptio
       transport_(membership.key, identity),
       rpc_(transport_),
       dht_(membership.key, id_, std::nullopt) {
-  await_contact();
+  await_contact(stop);
   Transport::Events events = rpc_.events();
   events.on_loss = [this, next = events.on_loss](const Endpoint& node, const std::string& cause) {
     change_table([&] { table_.note_loss(node, cause, Clock::now()); });
@@ -64,11 +67,12 @@ Swarm::~Swarm() {
   membership_.remember(std::move(members));
 }
 
-void Swarm::await_contact() {
+void Swarm::await_contact(const std::stop_token& stop) {
   const Time deadline = Clock::now() + options_.timeout;
   bool said_so = false;
-  while (const auto silence =
-             make_contact(dht_, first_peers_, std::max<Duration>(deadline - Clock::now(), 100ms))) {
+  while (const auto silence = make_contact(
+             dht_, first_peers_, std::max<Duration>(deadline - Clock::now(), 100ms), stop)) {
+    check_not_stopped(stop);
     if (!silence->shut_out_by.empty() || Clock::now() >= deadline) {
       fail(Fault::gone, "cannot join the swarm: {}", silence->explanation);
     }
@@ -159,6 +163,24 @@ void Swarm::doubt(const Endpoint& node) {
 
 void Swarm::ban(const Endpoint& node) {
   change_table([&] { table_.ban(node.id, Clock::now()); });
+}
+
+std::shared_ptr<Swarm> connect_as_user(const Membership& membership, ClientOptions options,
+                                       const std::stop_token& stop) {
+  return std::make_shared<Swarm>(membership, Identity::load_or_create(state_home() / "client.key"),
+                                 std::move(options), stop);
+}
+
+std::string with_served_revision(Swarm& swarm, const std::string& model,
+                                 const std::stop_token& stop) {
+  const auto adopted = [&](std::span<const Peer> peers) {
+    std::vector<NodeRecord> records;
+    for (const Peer& peer : peers) records.push_back(peer.info.record);
+    return adopt_revision(model, records);
+  };
+  if (!lacks_revision(model)) return model;
+  return adopted(
+      swarm.survey([&](auto peers) { return adopted(peers) != model; }, Time::max(), stop));
 }
 
 }  // namespace floret

@@ -32,7 +32,8 @@ public:
   using Enough = std::function<bool(std::span<const Peer>)>;
 
   /// Fault::gone, with the likely cause, if no member answers within the timeout.
-  Swarm(const Membership& membership, const Identity& identity, ClientOptions options = {});
+  Swarm(const Membership& membership, const Identity& identity, ClientOptions options = {},
+        const std::stop_token& stop = {});
   ~Swarm();
 
   /// The nodes that have answered lately. It asks nobody.
@@ -60,7 +61,7 @@ public:
   Dht& dht() { return dht_; }
 
 private:
-  void await_contact();
+  void await_contact(const std::stop_token& stop);
   std::uint64_t start_survey();
   void ask(const Endpoint& node);
   template <class Change>
@@ -84,5 +85,13 @@ private:
   Rpc rpc_;
   Dht dht_;  // Last, since its thread calls into all of the above.
 };
+
+/// With this user's own key, which FLORET_HOME holds.
+std::shared_ptr<Swarm> connect_as_user(const Membership& membership, ClientOptions options = {},
+                                       const std::stop_token& stop = {});
+
+/// A Hub id that names no revision, with the one that the swarm serves.
+std::string with_served_revision(Swarm& swarm, const std::string& model,
+                                 const std::stop_token& stop = {});
 
 }  // namespace floret

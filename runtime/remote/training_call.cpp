@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/remote/stoppable.hpp"
+
 namespace floret {
 
 /// Repeats `use(leg)` with nodes for the start of the span until it gets through.
@@ -43,12 +45,24 @@ std::optional<Route> TrainingCall::plan(std::span<const Peer> peers, const Route
   });
 }
 
+Message TrainingCall::call(const Endpoint& node, Message request) {
+  const auto reply = std::make_shared<std::promise<Message>>();
+  std::future<Message> awaited = reply->get_future();
+  const RequestId id =
+      swarm_.rpc().call(node, std::move(request), timeout_,
+                        [reply](Message answer) { reply->set_value(std::move(answer)); });
+  const std::stop_callback cancel(stop_, [&] { swarm_.rpc().cancel(node, id); });
+  Message answer = await_reply(std::move(awaited), stop_);
+  check_not_stopped(stop_);  // The node is not to blame for a failure that was asked for.
+  return answer;
+}
+
 /// Sends whole rows, as many at a time as the node takes. Returns what the node answers: a tensor
 /// like the first, and perhaps the adapter's gradient.
 template <class Pass>
 std::vector<Tensor> TrainingCall::run(const Leg& leg, const std::vector<Tensor>& tensors,
                                       bool keep) {
-  adapter_.deliver(swarm_, model_, leg);
+  adapter_.deliver(swarm_, model_, leg, stop_);
   const AdapterChoice choice = adapter_.choice(leg.blocks);
   std::vector<Tensor> answer(1);
   std::vector<Shape> shapes(1);
@@ -70,8 +84,7 @@ std::vector<Tensor> TrainingCall::run(const Leg& leg, const std::vector<Tensor>&
     Message request{0, Pass{std::move(pass)}, {}, swarm_.options().compression};
     for (const Tensor& tensor : tensors) request.tensors.push_back(tensor.slice(begin, end));
     shapes.front() = request.tensors.front().shape();
-    const Message reply =
-        swarm_.rpc().call(leg.node.record.endpoint, std::move(request), timeout_).get();
+    const Message reply = call(leg.node.record.endpoint, std::move(request));
     check_outputs(leg, reply, shapes);
     outputs.push_back(reply.tensors.front());
     if (answer.size() > 1) answer.back().add(reply.tensors.back());

@@ -30,7 +30,7 @@ struct PassOptions {
   std::optional<std::string> weights;
   /// How many calls the client keeps under way. Each may have to wait for all the others.
   int calls_at_once = 1;
-  /// Ends a wait for nodes.
+  /// Ends the call as `gone`, and cancels its work.
   std::stop_token stop;
 };
 
@@ -45,6 +45,7 @@ public:
         adapter_(adapter),
         trace_(std::move(trace)),
         timeout_(swarm.options().request_timeout * options.calls_at_once),
+        stop_(options.stop),
         recovery_(swarm, model, options.stop) {}
 
   /// With `keep`, the nodes are told that a backward pass will follow.
@@ -56,6 +57,7 @@ private:
   void with_first_leg(const Trace::Span& span, Use use);
   std::optional<Route> plan(std::span<const Peer> peers, const RouteRequest& request,
                             const std::optional<Endpoint>& favourite);
+  Message call(const Endpoint& node, Message request);
   template <class Pass>
   std::vector<Tensor> run(const Leg& leg, const std::vector<Tensor>& tensors, bool keep = false);
 
@@ -64,6 +66,7 @@ private:
   const RemoteAdapter& adapter_;
   Trace trace_;
   Duration timeout_;
+  std::stop_token stop_;
   Recovery recovery_;
   std::mt19937_64 random_{random_id()};
 };
