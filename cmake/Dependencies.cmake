@@ -9,6 +9,10 @@ find_path(BOOST_BEAST boost/beast.hpp REQUIRED)
 pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
   libsodium libutf8proc libzmq oniguruma opendht prometheus-cpp-core)
 find_program(FLATC flatc REQUIRED)
+if(SKBUILD)
+  return()
+endif()
+
 find_library(LIBEDIT edit REQUIRED)
 find_library(CAF_CORE caf_core REQUIRED)
 find_library(CAF_IO caf_io REQUIRED)

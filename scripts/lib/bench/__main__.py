@@ -38,6 +38,7 @@ OTHER_PARTS = [
     "routing",
     "experts",
     "api",
+    "python",
 ]
 
 
@@ -151,6 +152,10 @@ def main() -> None:
         disturbance = Disturbance()
         api.report(rig, Model("135M", models.smollm()), rounds)
         warn_of(disturbance)
+    if "python" in parts:
+        from bench import python_client  # As slow to import.
+
+        python_client.report(rig, Model("135M", models.smollm()), rounds)
     if "routing" in parts:
         heading("1,000 simulated nodes")
         subprocess.run([BUILD / "tests" / "probe_routing"], check=True)

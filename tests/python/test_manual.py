@@ -1,0 +1,20 @@
+import re
+from pathlib import Path
+
+import torch
+
+
+def test_the_examples_run(swarm, checkpoints, tmp_path, monkeypatch):
+    model = checkpoints / "llama"
+    swarm.serve(model, ["0:4"], threads=1)
+    swarm.start(expert_pattern="ffn.[0:2].[0:2]", num_experts=4, hidden_dim=32).wait_ready()
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    names = {"MODEL": model, "PEERS": swarm.peers(), "ids": torch.tensor([[5, 80, 31]])}
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.S)), names)
+
+    assert (names["first"].shape, names["more"].shape) == ((1, 8), (1, 5))
+    assert names["mixture"].proj.weight.grad.any()
+    tuned = names["model"].generate(names["ids"], max_new_tokens=6)[0, 3:].tolist()
+    flags = {"prompt_ids": "5,80,31", "max_new_tokens": 6, "temperature": 0}
+    assert swarm.generate(model, adapter=tmp_path / "tuned", **flags).summary["ids"] == tuned
