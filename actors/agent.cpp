@@ -15,7 +15,7 @@ constexpr Duration tick_period = std::chrono::milliseconds(200);
 
 DeviceName gpu(std::size_t index) { return {DeviceName::Kind::cuda, static_cast<int>(index)}; }
 
-// LibTorch keeps what its nodes have freed, so a later reading would be too low.
+// A later reading would leave out what its own nodes hold.
 std::vector<std::uint64_t> gpu_memory_at_start() {
   std::vector<std::uint64_t> free(count_gpus());
   for (std::size_t index = 0; index < free.size(); ++index) {

@@ -23,11 +23,14 @@ void check_usable(DeviceName device) {
   refuse("there is no {}: the last GPU is cuda:{}", to_string(device), count_gpus() - 1);
 }
 
-std::uint64_t free_gpu_memory(DeviceName device) {
+std::uint64_t free_gpu_memory(DeviceName device) try {
   at::globalContext().lazyInitDevice(at::kCUDA);
-  // A GPU that other programs have filled has no room even for the context that this makes.
-  return on_device(device,
-                   [&] { return at::accelerator::getMemoryInfo(to_torch(device).index()).first; });
+  return on_device(device, [&] {
+    at::accelerator::emptyCache();  // LibTorch keeps what an earlier node has freed.
+    return at::accelerator::getMemoryInfo(to_torch(device).index()).first;
+  });
+} catch (const Error&) {
+  return 0;  // Other programs have left no room even for a context.
 }
 
 }  // namespace floret

@@ -90,7 +90,9 @@ Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
   const std::vector<ComputeOptions> devices = usable_devices(config);
   if (config.model.empty()) return survey_experts(config);
   const auto checkpoint = std::make_shared<const Checkpoint>(Repository::open(config.model, stop));
-  const Model model(checkpoint, devices.front());
+  const std::vector<DeviceMemory> memory = free_memory_of(devices);
+  const auto roomiest = std::ranges::max_element(memory, {}, &DeviceMemory::free);
+  const Model model(checkpoint, devices[roomiest - memory.begin()]);
   const ModelShape& shape = model.shape();
   const ModelCard card = describe_model(*checkpoint, shape);
   const Footprint footprint{shape, model.block_bytes(), model.page_bytes()};

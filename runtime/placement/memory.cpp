@@ -128,6 +128,12 @@ public:
     return std::nullopt;
   }
 
+  /// A GPU has no swap, and its weights and pages are all taken at the start.
+  bool is_hopeless(const MemoryPlan& plan, std::size_t index) const {
+    const auto& [device, free] = devices_[index];
+    return !device.is_cpu() && need(plan.shares[index]) > free + scratch_bytes(config_, model_);
+  }
+
   std::string describe_shortage(const MemoryPlan& plan, std::size_t index) const {
     const MemoryPlan::Share& share = plan.shares[index];
     const DeviceName device = devices_[index].device;
@@ -226,7 +232,7 @@ MemoryPlan plan_memory(const NodeConfig& config, const Footprint& model,
   if (const auto overfull = fitting.overfull(plan)) {
     const std::string shortage = fitting.describe_shortage(plan, *overfull);
     // Free memory is only an estimate, so it does not overrule the operator.
-    if (config.max_memory || !asked) refuse("{}", shortage);
+    if (config.max_memory || !asked || fitting.is_hopeless(plan, *overfull)) refuse("{}", shortage);
     log::warn("{}", shortage);
   } else if (!asked && blocks < model.shape.num_blocks) {
     log::info("{}", fitting.describe_part(blocks));

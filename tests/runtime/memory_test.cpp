@@ -118,6 +118,12 @@ TEST_CASE_FIXTURE(Planning, "each GPU holds whole blocks, and scratch of its own
               [&] { plan_on({{"cuda:0", 1000}, {"cuda:1", 9000}}); });
 }
 
+TEST_CASE_FIXTURE(Planning, "pinned blocks may overrun the CPU's estimate, but not a GPU") {
+  config.num_blocks = 12;
+  CHECK(shares_on({{"cpu", 50'000}}) == std::vector{12});
+  check_fails(Fault::mistake, "on cuda:0", [&] { plan_on({{"cuda:0", 50'000}}); });
+}
+
 TEST_CASE_FIXTURE(Planning, "max_memory is for all GPUs together, and cannot exceed what is free") {
   expert_bytes = 50'000;  // They stay in the machine's.
   config.max_memory = 63'000;

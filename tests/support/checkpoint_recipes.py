@@ -149,7 +149,8 @@ RECIPES = {
         drop_keys=("head_dim", "layer_types"),
     ),
     "mistral": Recipe({"sliding_window": 23, "head_dim": 18}),
-    "mistral-long": Recipe({"sliding_window": 300}, tokens=LONG),
+    # A GPU's fused attention takes only such round head sizes.
+    "mistral-long": Recipe({"sliding_window": 300, "head_dim": 16}, tokens=LONG),
     "mistral-null-window": Recipe({"sliding_window": None}, add_keys={"head_dim": None}),
     "mistral-defaults": Recipe(
         EIGHT_KV_HEADS,
