@@ -1,7 +1,9 @@
 #include "kernels/storage/packed_matrix.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 
 #include "kernels/storage/quantizer.hpp"
@@ -22,8 +24,53 @@ void for_each_share(int inputs, int first, int count, Action action) {
   }
 }
 
+/// A square of 16-bit elements this wide is transposed in registers, on any processor.
+constexpr std::size_t square = 8;
+using SquareRow = std::uint16_t __attribute__((vector_size(square * sizeof(std::uint16_t))));
+
+/// Three perfect shuffles of its rows transpose it. Strides count bytes.
+void transpose_square(const std::byte* from, std::size_t from_stride, std::byte* to,
+                      std::size_t to_stride) {
+  std::array<SquareRow, square> rows{};
+  for (std::size_t i = 0; i < square; ++i) {
+    std::memcpy(&rows[i], from + i * from_stride, sizeof(SquareRow));
+  }
+  for (int shuffle = 0; shuffle < 3; ++shuffle) {
+    const std::array<SquareRow, square> before = rows;
+    for (std::size_t i = 0; i < square / 2; ++i) {
+      const SquareRow a = before[i];
+      const SquareRow b = before[i + square / 2];
+      rows[2 * i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+      rows[2 * i + 1] = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+    }
+  }
+  for (std::size_t i = 0; i < square; ++i) {
+    std::memcpy(to + i * to_stride, &rows[i], sizeof(SquareRow));
+  }
+}
+
+/// A whole panel, from columns whose 16-bit elements lie together and keep their type.
+void transpose_panel(const std::byte* columns, std::size_t column_bytes, std::size_t inputs,
+                     std::byte* panel) {
+  constexpr std::size_t element = sizeof(std::uint16_t);
+  for (std::size_t input = 0; input < inputs; input += square) {
+    for (std::size_t lane = 0; lane < panel_width; lane += square) {
+      transpose_square(columns + lane * column_bytes + input * element, column_bytes,
+                       panel + (input * panel_width + lane) * element, panel_width * element);
+    }
+  }
+}
+
 template <class From, class To>
 bool pack_share(PackedMatrix::Source source, int first, int width, std::size_t inputs, To* out) {
+  if constexpr (std::is_same_v<From, To> && sizeof(To) == sizeof(std::uint16_t)) {
+    if (width == panel_width && source.input_stride == 1 && inputs % square == 0) {
+      const std::size_t column_bytes = source.column_stride * sizeof(From);
+      transpose_panel(source.elements + first * column_bytes, column_bytes, inputs,
+                      reinterpret_cast<std::byte*>(out));
+      return true;
+    }
+  }
   // Transposing a short run of inputs at a time keeps both sides in the first-level cache.
   constexpr std::size_t run = 128;
   bool overflowed = false;
