@@ -171,6 +171,7 @@ void Hosting::load(BlockRange blocks) {
 
 void Hosting::note_loaded(int block) {
   if (hosted_.contains(block)) loaded_.insert(block);
+  context_->status.note_loaded(loaded_blocks(), hosted_.size());
   if (phase_ == Phase::loading && std::ssize(loaded_) == hosted_.size()) phase_ = Phase::measuring;
   advance();
 }

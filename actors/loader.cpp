@@ -2,6 +2,7 @@
 
 #include "actors/node_context.hpp"
 #include "kernels/experts/expert_keeper.hpp"
+#include "kernels/stock.hpp"
 #include "kernels/survey.hpp"
 #include "runtime/model/model_card.hpp"
 #include "runtime/serving/checks.hpp"
@@ -95,9 +96,23 @@ private:
     return uids;
   }
 
+  /// Of the node's own blocks, or of its target once it has given up all others.
+  std::shared_ptr<Stock> current_stock(const Model& model) const {
+    const NodeRecord self = context_->status.record();
+    const bool is_moving = self.blocks.empty() || self.target.contains(self.blocks);
+    const BlockRange blocks = is_moving ? self.target : self.blocks;
+    std::shared_ptr<Stock> stock = context_->find(&Roster::stock);
+    if (stock && stock->blocks() == blocks) return stock;
+    stock = std::make_shared<Stock>(model, blocks);
+    context_->status.expect_download(stock->bytes_to_download());
+    return context_->roster->stock = stock;
+  }
+
   Box<const LoadedBlock> load(int index) const {
     const Model model = context_->model_for(index);
+    const std::shared_ptr<Stock> stock = current_stock(model);
     LoadedBlock loaded{model.load_block(index)};
+    stock->note_loaded(index);
     for (const auto& [digest, folder] : context_->find(&Roster::adapters)) {
       loaded.adapters[digest] = model.pack_adapter(index, folder.block(index));
     }
@@ -122,8 +137,10 @@ private:
 
   Box<ModelCard> open(const std::string& name) {
     const NodeConfig& config = context_->config;
-    const auto checkpoint =
-        std::make_shared<const Checkpoint>(Repository::open(name, context_->stopping.get_token()));
+    const CacheOptions cache{config.max_disk,
+                             std::bind_front(&NodeStatus::note_download, &context_->status)};
+    const auto checkpoint = std::make_shared<const Checkpoint>(
+        Repository::open(name, context_->stopping.get_token(), cache));
     std::vector<Model> models;
     for (const ComputeOptions& options : context_->devices)
       models.emplace_back(checkpoint, options);

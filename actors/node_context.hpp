@@ -17,6 +17,7 @@ namespace floret {
 
 class Expert;
 class ExpertKeeper;
+class Stock;
 struct NodeContext;
 
 struct Pools {
@@ -59,6 +60,7 @@ struct Roster {
   std::vector<Model> models;  ///< One for each device, once it is open.
   MemoryPlan plan;
   BlockShares shares;
+  std::shared_ptr<Stock> stock;                   ///< The loader's, which outlasts its crash.
   std::map<std::string, AdapterFolder> adapters;  ///< Those to preload, by digest.
   std::shared_ptr<ExpertKeeper> keeper;           ///< The loader's, and then the saver's.
 };

@@ -161,6 +161,23 @@ void add_bench(CLI::App& app, Command& chosen) {
   command.add_flag("--json", added.second.json, "Print JSON");
 }
 
+void add_fetch(CLI::App& app, Command& chosen) {
+  const auto added = add_command<FetchFlags>(app, chosen, "fetch",
+                                             "Download and pack ahead, for offline use", run_fetch);
+  CLI::App& command = added.first;
+  FetchFlags& flags = added.second;
+  command.add_option("MODEL", flags.model, "A Hugging Face id or a folder")->required();
+  add_flag(command, "--blocks", "A:B", "What a node needs for these (default: all, and --client)",
+           [&](Text v) { flags.blocks = BlockRange::parse(v); });
+  command.add_flag("--client", flags.client, "What a client needs: tokenizer, embeddings and head");
+  add_flag(command, "--weights", "TYPE", "As for serve; int8 and int4 are packed (default: native)",
+           [&](Text v) { flags.compute.weights = parse_weights(v); });
+  add_flag(command, "--threads", "N", "For packing (default: every core)",
+           [&](Text v) { flags.compute.threads = parse_threads(v); });
+  add_flag(command, "--max-disk", "SIZE", "As for serve (default: no limit)",
+           [&](Text v) { flags.max_disk = parse_size(v); });
+}
+
 void add_api(CLI::App& app, Command& chosen) {
   const auto added = add_command<ApiFlags>(app, chosen, "api",
                                            "Serve the OpenAI API and a page of the swarm", run_api);
@@ -272,6 +289,7 @@ Command parse_command_line(int argc, const char* const* argv) {
   add_configured(app, chosen, "train", "Fine-tune through the swarm", train_options, run_train);
   add_bench(app, chosen);
   add_small_commands(app, chosen);
+  add_fetch(app, chosen);
   add_api(app, chosen);
   add_agent(app, chosen);
   add_cluster(app, chosen);

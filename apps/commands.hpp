@@ -78,6 +78,14 @@ struct BenchFlags {
   bool json = false;
 };
 
+struct FetchFlags {
+  std::string model;
+  std::optional<BlockRange> blocks;
+  bool client = false;
+  ComputeOptions compute{.threads = available_cores()};
+  std::optional<std::uint64_t> max_disk;
+};
+
 struct StatusFlags {
   SwarmFlags swarm;
   bool json = false;
@@ -115,6 +123,7 @@ void run_chat(const ChatFlags& flags);
 void run_perplexity(const PerplexityFlags& flags);
 void run_bench(const BenchFlags& flags);
 void run_tokenize(const std::string& model);
+void run_fetch(const FetchFlags& flags);
 void run_status(const StatusFlags& flags);
 void run_invite(const SwarmFlags& flags);
 void run_join();

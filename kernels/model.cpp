@@ -73,6 +73,7 @@ Model Model::on(DeviceName device) const {
   return {state_->checkpoint, options};
 }
 
+Repository& Model::repository() const { return state_->checkpoint->repository(); }
 const ModelShape& Model::shape() const { return state_->family->shape; }
 const ComputeOptions& Model::options() const { return state_->options; }
 WeightType Model::weight_type() const { return state_->weight_type; }
@@ -99,6 +100,19 @@ std::shared_ptr<const Ends> Model::load_ends(const AdapterPart& adapter) const {
       [&](Loader& loader) { return std::make_shared<Ends>(state_->family->ends(loader)); });
   ends->adapt(adapter);
   return ends;
+}
+
+Supplies Model::block_supplies(int index) const {
+  state_->check_block(index);
+  Loader survey = state_->survey();
+  state_->family->block(survey, index);
+  return survey.supplies();
+}
+
+Supplies Model::ends_supplies() const {
+  Loader survey = state_->survey();
+  state_->family->ends(survey);
+  return survey.supplies();
 }
 
 ModelLayers Model::layers() const {

@@ -15,6 +15,7 @@ namespace floret {
 class Block;
 /// What a client holds: the embeddings, the final norm and the head.
 class Ends;
+class Supplies;
 
 /// A checkpoint as its family reads it. It holds no weights; it loads them on request.
 /// Cheap to copy, and safe to use from several threads.
@@ -26,6 +27,7 @@ public:
   /// The same model, whose blocks, adapters and engines are on another device. They do not mix.
   Model on(DeviceName device) const;
 
+  Repository& repository() const;
   const ModelShape& shape() const;
   const ComputeOptions& options() const;
   /// The type that matrices are kept in.
@@ -40,6 +42,9 @@ public:
   std::shared_ptr<const Block> load_block(int index) const;
   /// With the low ranks of an adapter's part, but not its prompt.
   std::shared_ptr<const Ends> load_ends(const AdapterPart& adapter = {}) const;
+  /// What those two read. It must not outlive the model.
+  Supplies block_supplies(int index) const;
+  Supplies ends_supplies() const;
 
   ModelLayers layers() const;
   /// Refuses a part that does not fit that block.

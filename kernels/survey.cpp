@@ -89,7 +89,8 @@ SpeedCache speed_cache_of(const Model& model, const ModelCard& card, const NodeC
 Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
   const std::vector<ComputeOptions> devices = usable_devices(config);
   if (config.model.empty()) return survey_experts(config);
-  const auto checkpoint = std::make_shared<const Checkpoint>(Repository::open(config.model, stop));
+  const auto checkpoint = std::make_shared<const Checkpoint>(
+      Repository::open(config.model, stop, {.max_disk = config.max_disk}));
   const std::vector<DeviceMemory> memory = free_memory_of(devices);
   const auto roomiest = std::ranges::max_element(memory, {}, &DeviceMemory::free);
   const Model model(checkpoint, devices[roomiest - memory.begin()]);

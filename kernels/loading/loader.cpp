@@ -4,8 +4,6 @@
 #include <atomic>
 #include <cstring>
 
-#include <nlohmann/json.hpp>
-
 #include "kernels/storage/mapping.hpp"
 #include "kernels/threads/thread_pool.hpp"
 #include "kernels/torch/residence.hpp"
@@ -44,7 +42,7 @@ Loader::Loader(const Checkpoint& checkpoint, std::string prefix, std::optional<W
     : checkpoint_(checkpoint), prefix_(std::move(prefix)), type_(type) {}
 
 void Loader::start_packing(ThreadPool& pool, std::optional<DeviceName> device) {
-  checkpoint_.prefetch(names_);
+  supplies_held_ = supplies_.gather();
   memory_ = reserve_memory(matrix_bytes_, PageSize::huge);
   pool_ = &pool;
   device_ = device;
@@ -133,7 +131,10 @@ bool Loader::has(const std::string& module) const {
   return checkpoint_.find(resolve(module + ".weight")).has_value();
 }
 
-bool Loader::same(const std::string& module, const std::string& other) const {
+bool Loader::same(const std::string& module, const std::string& other) {
+  for (const std::string& each : {module, other}) {
+    if (has(each)) supplies_.add_tensor(resolve(each + ".weight"));
+  }
   if (!pool_) return false;
   const Tensor a = checkpoint_.map(resolve(module + ".weight"));
   const Tensor b = checkpoint_.map(resolve(other + ".weight"));
@@ -164,7 +165,6 @@ Loader::Found Loader::require(const std::string& name, const Shape& shape) {
     refuse("{} calls for the tensor {} to be {}, but the weights have it as {}", config(), full,
            to_string(shape), to_string(entry->shape));
   }
-  names_.push_back(full);
   return {full, entry->dtype};
 }
 
@@ -208,6 +208,7 @@ std::vector<float> Loader::read_bias(const std::vector<Part>& parts, const Store
 
 std::vector<float> Loader::read_vector(const std::string& name, int size) {
   const Found found = require(name, {size});
+  supplies_.add_tensor(found.name);
   std::vector<float> floats(size);
   vector_bytes_ += floats.size() * sizeof(float);
   if (!pool_) return floats;
@@ -227,18 +228,24 @@ PackedMatrix Loader::matrix(const std::vector<Columns>& parts, int inputs, const
     outputs += part.count;
     if (part.tensor.dtype != own) own = DType::f32;  // Only it holds mixed parts without loss.
   }
-  PackedMatrix matrix = allocate(wanted.value_or(weight_type_of(own)), inputs, outputs);
-  if (!pool_) return matrix;
+  const WeightType type = wanted.value_or(weight_type_of(own));
+  PackedMatrix matrix = allocate(type, inputs, outputs);
+  const std::string name = fmt::format("{}.{}.{}.{}", parts.front().tensor.name,
+                                       parts.front().first, outputs, name_of(type));
+  if (!pool_) {
+    std::vector<std::string> sources;
+    for (const Columns& part : parts) sources.push_back(part.tensor.name);
+    supplies_.add_matrix(name, type, PackedMatrix::bytes_for(type, inputs, outputs), sources);
+    return matrix;
+  }
 
-  std::optional<PackedCache> cache;
-  if (is_quantized(matrix.type())) cache = cache_for(parts, matrix.type());
-  if (cache && cache->load(matrix.bytes())) return matrix;
+  if (supplies_.load(name, matrix.bytes())) return matrix;
   int first = 0;
   for (const Columns& part : parts) {
     pack(part, stored, first, matrix);
     first += part.count;
   }
-  if (cache) cache->save(matrix.bytes());
+  supplies_.save(name, matrix.bytes());
   return matrix;
 }
 
@@ -252,22 +259,6 @@ PackedMatrix Loader::allocate(WeightType type, int inputs, int outputs) {
   matrix_bytes_ += round_up(PackedMatrix::bytes_for(type, inputs, outputs), cache_line);
   if (!pool_) return {};
   return {type, inputs, outputs, {memory_, memory_.get() + offset}};
-}
-
-PackedCache Loader::cache_for(const std::vector<Columns>& parts, WeightType type) const {
-  std::string edition;
-  int outputs = 0;
-  for (const Columns& part : parts) {
-    edition += checkpoint_.edition(part.tensor.name) + " ";
-    outputs += part.count;
-  }
-  // The config decides which of a tensor's columns go where.
-  edition += checkpoint_.config().dump();
-  Repository& repository = checkpoint_.repository();
-  const auto place = std::filesystem::absolute(repository.local_path("config.json"));
-  return {fmt::format("{}-{:x}/{}.{}.{}.{}", repository.name(), hash_value(place),
-                      parts.front().tensor.name, parts.front().first, outputs, name_of(type)),
-          edition};
 }
 
 void Loader::pack(const Columns& columns, const Stored& stored, int first, PackedMatrix& matrix) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/loading/packed_cache.hpp"
+#include "kernels/loading/supplies.hpp"
 #include "kernels/ops/feed_forward.hpp"
 #include "kernels/ops/packed_adapter.hpp"
 #include "kernels/ops/token_columns.hpp"
@@ -52,6 +52,8 @@ public:
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
   /// The type of the first matrix asked for.
   WeightType first_type() const { return first_type_.value_or(WeightType::f32); }
+  /// What they are read from.
+  const Supplies& supplies() const { return supplies_; }
   /// The linear layers asked for.
   const std::vector<Site>& sites() const { return sites_; }
 
@@ -72,7 +74,7 @@ public:
 
   bool has(const std::string& module) const;
   /// Whether two modules have the same weights. A survey cannot tell, and says no.
-  bool same(const std::string& module, const std::string& other) const;
+  bool same(const std::string& module, const std::string& other);
 
 private:
   struct Found {
@@ -99,7 +101,6 @@ private:
                       std::optional<WeightType> wanted);
   std::optional<WeightType> unquantized_type() const;
   PackedMatrix allocate(WeightType type, int inputs, int outputs);
-  PackedCache cache_for(const std::vector<Columns>& parts, WeightType type) const;
   void pack(const Columns& columns, const Stored& stored, int first, PackedMatrix& matrix);
 
   const Checkpoint& checkpoint_;
@@ -107,7 +108,8 @@ private:
   std::string scope_;
   std::optional<WeightType> type_;
   std::optional<WeightType> first_type_;
-  std::vector<std::string> names_;
+  Supplies supplies_{checkpoint_};
+  DiskHold supplies_held_;
   std::vector<Site> sites_;
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_bytes_ = 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "runtime/base/environment.hpp"
 #include "runtime/base/log.hpp"
 
 namespace floret {
@@ -11,14 +10,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// It changes with the layout of groups, and with the quantizer's choices.
-constexpr const char* format_folder = "packed-1";
 constexpr std::uintmax_t disk_to_spare = 1U << 30U;
+constexpr std::uint64_t disk_block_bytes = 4096;
 
 }  // namespace
 
-PackedCache::PackedCache(const fs::path& name, std::string edition)
-    : file_(cache_home() / format_folder / name), edition_(std::move(edition)) {}
+PackedCache::PackedCache(fs::path file, std::string edition)
+    : file_(std::move(file)), edition_(std::move(edition)) {}
+
+std::uint64_t PackedCache::disk_bytes(std::size_t matrix_bytes) {
+  return (matrix_bytes / disk_block_bytes + 2) * disk_block_bytes;
+}
+
+bool PackedCache::holds(const fs::path& file, std::size_t matrix_bytes) {
+  std::error_code counts_as_absent;
+  return fs::file_size(file, counts_as_absent) == sizeof(std::size_t) + matrix_bytes;
+}
 
 bool PackedCache::load(std::span<std::byte> matrix) const {
   std::ifstream in(file_, std::ios::binary);

@@ -32,7 +32,7 @@ AdapterTensors::AdapterTensors(Repository& folder) {
   if (!size) refuse("{} is missing", source_);
   tensors_ = read_safetensors_header(folder, file, *size);
   const FileRange whole{file, {0, *size}};
-  folder.fetch({&whole, 1});
+  held_ = folder.fetch({&whole, 1});
   file_ = Descriptor(::open(folder.local_path(file).c_str(), O_RDONLY | O_CLOEXEC));
   if (!file_) refuse("cannot read {}: {}", source_, system_error_text());
 }

@@ -35,6 +35,7 @@ private:
 
   std::string source_;
   StoredTensors tensors_;
+  DiskHold held_;
   Descriptor file_;
   std::set<std::string> claimed_;
 };

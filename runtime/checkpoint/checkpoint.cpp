@@ -92,6 +92,15 @@ struct Checkpoint::State {
            name, repository->describe(tensor.place.file), tensor.type);
   }
 
+  std::vector<FileRange> places(std::span<const std::string> names) const {
+    std::vector<FileRange> parts;
+    for (const std::string& name : names) {
+      entry(name);  // Refuses a quantized model before its download, not after.
+      parts.push_back(stored(name).place);
+    }
+    return parts;
+  }
+
   std::shared_ptr<Repository> repository;
   json config;
   StoredTensors tensors;
@@ -147,20 +156,24 @@ std::string Checkpoint::edition(const std::string& name) const {
                      status.st_ctim.tv_nsec);
 }
 
-void Checkpoint::prefetch(std::span<const std::string> names) const {
-  std::vector<FileRange> parts;
-  for (const std::string& name : names) {
-    state_->entry(name);  // Refuses a quantized model before its download, not after.
-    parts.push_back(state_->stored(name).place);
-  }
-  repository().fetch(parts);
+DiskHold Checkpoint::prefetch(std::span<const std::string> names) const {
+  return repository().fetch(state_->places(names));
+}
+
+DiskHold Checkpoint::hold(std::span<const std::string> names) const {
+  return repository().hold(state_->places(names));
+}
+
+CacheShare Checkpoint::share_of_cache(std::span<const std::string> names) const {
+  return repository().share_of_cache(state_->places(names));
 }
 
 Tensor Checkpoint::map(const std::string& name) const {
-  prefetch({&name, 1});
+  const DiskHold held = prefetch({&name, 1});
   auto [dtype, shape] = state_->entry(name);
   const auto& [file, range] = state_->stored(name).place;
-  return {dtype, std::move(shape), map_range(repository().local_path(file), range)};
+  const std::shared_ptr<std::byte> bytes = map_range(repository().local_path(file), range);
+  return {dtype, std::move(shape), {hold_all({held, bytes}), bytes.get()}};
 }
 
 }  // namespace floret

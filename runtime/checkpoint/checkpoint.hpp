@@ -42,7 +42,10 @@ public:
   /// which only samples, cannot.
   std::string edition(const std::string& name) const;
   /// Downloads what is missing of these tensors, in as few requests as it can.
-  void prefetch(std::span<const std::string> names) const;
+  DiskHold prefetch(std::span<const std::string> names) const;
+  /// As a repository's, for the bytes of these tensors.
+  [[nodiscard]] DiskHold hold(std::span<const std::string> names) const;
+  CacheShare share_of_cache(std::span<const std::string> names) const;
   /// Maps a tensor, read-only, until the last copy of the result is gone. The bytes lie where the
   /// file has them, so they may be unaligned.
   Tensor map(const std::string& name) const;

@@ -12,12 +12,14 @@ namespace fs = std::filesystem;
 
 class FolderRepository final : public Repository {
 public:
-  explicit FolderRepository(fs::path folder) : folder_(std::move(folder)) {}
+  FolderRepository(fs::path folder, std::optional<std::uint64_t> max_disk)
+      : folder_(std::move(folder)), max_disk_(max_disk) {}
 
   std::string name() const override {
     return (fs::absolute(folder_) / "").lexically_normal().parent_path().filename();
   }
   std::string revision() const override { return {}; }
+  std::optional<std::uint64_t> max_disk() const override { return max_disk_; }
   std::string describe(const std::string& file) const override { return folder_ / file; }
 
   std::optional<std::uint64_t> size(const std::string& file) override {
@@ -38,7 +40,9 @@ public:
     return files;
   }
 
-  void fetch(std::span<const FileRange>) override {}
+  DiskHold fetch(std::span<const FileRange>) override { return {}; }
+  DiskHold hold(std::span<const FileRange>) override { return {}; }
+  CacheShare share_of_cache(std::span<const FileRange>) override { return {}; }
   fs::path local_path(const std::string& file) override { return folder_ / file; }
 
   std::vector<std::string> peek(std::span<const FileRange> parts) override {
@@ -53,12 +57,14 @@ public:
 
 private:
   fs::path folder_;
+  std::optional<std::uint64_t> max_disk_;
 };
 
 }  // namespace
 
-std::shared_ptr<Repository> open_folder(const fs::path& folder) {
-  return std::make_shared<FolderRepository>(folder);
+std::shared_ptr<Repository> open_folder(const fs::path& folder,
+                                        std::optional<std::uint64_t> max_disk) {
+  return std::make_shared<FolderRepository>(folder, max_disk);
 }
 
 }  // namespace floret

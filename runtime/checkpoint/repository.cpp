@@ -21,9 +21,12 @@ bool stays_inside(std::string_view file) {
          std::ranges::none_of(path, [](const auto& part) { return part == ".."; });
 }
 
-std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop_token stop) {
+std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop_token stop,
+                                             CacheOptions cache) {
   std::error_code counts_as_absent;
-  if (std::filesystem::is_directory(model, counts_as_absent)) return open_folder(model);
+  if (std::filesystem::is_directory(model, counts_as_absent)) {
+    return open_folder(model, cache.max_disk);
+  }
   if (model.ends_with(".gguf")) {
     refuse("{} is a GGUF file, which Floret does not read; use the model's safetensors release",
            model);
@@ -33,7 +36,7 @@ std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop
   }
   const auto id = HubId::parse(model);
   if (!id) refuse("there is no folder '{}', nor is that a Hub id like org/name[@revision]", model);
-  return open_on_hub(*id, HubSettings::from_environment(), std::move(stop));
+  return open_on_hub(*id, HubSettings::from_environment(), std::move(stop), std::move(cache));
 }
 
 std::optional<std::string> Repository::read(const std::string& file) {
@@ -50,7 +53,7 @@ std::optional<std::string> Repository::read(const std::string& file) {
 }
 
 std::string Repository::read_part(const FileRange& part) {
-  fetch({&part, 1});
+  const DiskHold held = fetch({&part, 1});
   return read_range(local_path(part.file), part.range);
 }
 

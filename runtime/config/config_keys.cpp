@@ -80,6 +80,8 @@ constexpr auto keys = std::to_array<ConfigKey>({
      [](Config& c, Text v) { c.max_memory = parse_size(v); }},
     {"kv_cache_size", "SIZE", "The KV cache's budget (default: 8192 tokens for each block)",
      [](Config& c, Text v) { c.kv_cache_size = parse_size(v); }},
+    {"max_disk", "SIZE", "For downloads and packed weights, of all models (default: no limit)",
+     [](Config& c, Text v) { c.max_disk = parse_size(v); }},
     {"prefix_cache", "on|off", "Keep pages for a client's prompts that begin alike (default: on)",
      [](Config& c, Text v) { c.prefix_cache = parse_switch(v); }, on_off},
     {"adapters", "NAME=DIR", "Preloads an adapter, which clients then ask for by name; may repeat",

@@ -36,6 +36,7 @@ struct NodeConfig {
   std::optional<Kernels> kernels;
   std::optional<std::uint64_t> max_memory;
   std::optional<std::uint64_t> kv_cache_size;
+  std::optional<std::uint64_t> max_disk;
   bool prefix_cache = true;
   std::map<std::string, std::string> adapters;  ///< Each name's folder or Hub id.
   std::uint64_t adapter_cache_size = 1U << 30U;

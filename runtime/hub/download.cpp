@@ -16,6 +16,8 @@ constexpr Duration patience_with_others = std::chrono::minutes(10);
 
 enum class Requests { for_gaps, for_whole_piece };
 
+using Advance = std::function<void(std::uint64_t)>;
+
 void check_room(const PartialFile& copy, std::uint64_t needed, const std::string& name) {
   std::error_code unknown;
   const std::uint64_t room = std::filesystem::space(copy.path(), unknown).available;
@@ -26,11 +28,11 @@ void check_room(const PartialFile& copy, std::uint64_t needed, const std::string
        name, format_size(needed), copy.path().parent_path().string(), format_size(room));
 }
 
-void fill(RemoteModel& remote, const Shortfall& gap, Progress& progress, std::stop_token stop) {
+void fill(RemoteModel& remote, const Shortfall& gap, const Advance& advance, std::stop_token stop) {
   PartialFile::Writer writer(gap.copy, gap.part.range.begin);
   const auto sink = [&](std::string_view bytes) {
     writer.append(bytes);
-    progress.advance(bytes.size());
+    advance(bytes.size());
   };
   try {
     remote.stream(gap.part, sink, stop);
@@ -42,7 +44,7 @@ void fill(RemoteModel& remote, const Shortfall& gap, Progress& progress, std::st
 }
 
 void download_piece(RemoteModel& remote, const Shortfall& piece, Requests requests,
-                    Progress& progress, std::stop_token stop) {
+                    const Advance& advance, std::stop_token stop) {
   const auto& [file, range] = piece.part;
   const Descriptor turn = take_turn(piece.copy.path(), range, patience_with_others, stop);
   // Whoever had the turn before may have done some of the work.
@@ -51,27 +53,31 @@ void download_piece(RemoteModel& remote, const Shortfall& piece, Requests reques
   if (!gaps.empty() && requests == Requests::for_whole_piece) gaps = {range};
   std::uint64_t done_by_others = range.size();
   for (const ByteRange& gap : gaps) {
-    fill(remote, {piece.copy, {file, gap}}, progress, stop);
+    fill(remote, {piece.copy, {file, gap}}, advance, stop);
     done_by_others -= gap.size();
   }
-  progress.advance(done_by_others);
+  advance(done_by_others);
 }
 
 void download_pieces(RemoteModel& remote, std::span<const Shortfall> pieces, Requests requests,
-                     const std::string& name, std::stop_token stop) {
+                     const Audience& audience, std::stop_token stop) {
   if (pieces.empty()) return;
   std::uint64_t total = 0;
   for (const Shortfall& piece : pieces) total += piece.part.range.size();
-  check_room(pieces.front().copy, total, name);
-  Progress progress("downloading " + name, total);
+  check_room(pieces.front().copy, total, audience.model);
+  Progress progress("downloading " + audience.model, total);
+  const Advance advance = [&](std::uint64_t bytes) {
+    progress.advance(bytes);
+    if (audience.on_bytes) audience.on_bytes(bytes);
+  };
   run_in_parallel(pieces.size(), connections, stop, [&](std::size_t i, std::stop_token abandon) {
-    download_piece(remote, pieces[i], requests, progress, abandon);
+    download_piece(remote, pieces[i], requests, advance, abandon);
   });
 }
 
 }  // namespace
 
-void download(RemoteModel& remote, std::span<const Shortfall> shortfalls, const std::string& name,
+void download(RemoteModel& remote, std::span<const Shortfall> shortfalls, const Audience& audience,
               std::stop_token stop) {
   std::vector<Shortfall> pieces;
   for (const auto& [copy, part] : shortfalls) {
@@ -79,12 +85,12 @@ void download(RemoteModel& remote, std::span<const Shortfall> shortfalls, const 
       pieces.push_back({copy, {part.file, {begin, std::min(begin + piece_bytes, part.range.end)}}});
     }
   }
-  download_pieces(remote, pieces, Requests::for_gaps, name, stop);
+  download_pieces(remote, pieces, Requests::for_gaps, audience, stop);
 }
 
 void download_whole(RemoteModel& remote, std::span<const Shortfall> shortfalls,
-                    const std::string& name, std::stop_token stop) {
-  download_pieces(remote, shortfalls, Requests::for_whole_piece, name, stop);
+                    const Audience& audience, std::stop_token stop) {
+  download_pieces(remote, shortfalls, Requests::for_whole_piece, audience, stop);
 }
 
 }  // namespace floret

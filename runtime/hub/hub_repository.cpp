@@ -7,6 +7,7 @@
 
 #include "runtime/base/log.hpp"
 #include "runtime/checkpoint/parallel.hpp"
+#include "runtime/hub/disk_cap.hpp"
 #include "runtime/hub/download.hpp"
 #include "runtime/hub/model_cache.hpp"
 #include "runtime/hub/waiting.hpp"
@@ -21,9 +22,10 @@ constexpr Duration patience_with_others = std::chrono::minutes(2);
 
 class HubRepository final : public Repository {
 public:
-  HubRepository(HubId id, HubSettings settings, std::stop_token stop)
+  HubRepository(HubId id, HubSettings settings, std::stop_token stop, CacheOptions options)
       : id_(std::move(id)),
         stop_(std::move(stop)),
+        options_(std::move(options)),
         cache_(id_.name, settings.hub_cache),
         hub_(std::move(settings)),
         cached_commit_(cache_.commit_of(id_.revision)),
@@ -32,6 +34,7 @@ public:
 
   std::string name() const override { return id_.name; }
   std::string revision() const override { return commit_; }
+  std::optional<std::uint64_t> max_disk() const override { return options_.max_disk; }
 
   std::string describe(const std::string& file) const override {
     const std::scoped_lock lock(mutex_);
@@ -59,15 +62,43 @@ public:
     }
   }
 
-  void fetch(std::span<const FileRange> parts) override {
+  DiskHold fetch(std::span<const FileRange> parts) override {
+    DiskHold held = hold(parts);
     const std::vector<Shortfall> shortfalls = find_shortfalls(parts);
-    if (shortfalls.empty()) return;
+    if (shortfalls.empty()) return held;
     check_online(shortfalls.front().part.file);
     try {
-      download(remote_, shortfalls, id_.name, stop_);
+      const DiskHold room = make_room(shortfalls);
+      download(remote_, shortfalls, {id_.name, options_.on_download}, stop_);
     } catch (const RangesIgnored&) {
       fetch_whole_files(shortfalls);
     }
+    return held;
+  }
+
+  DiskHold hold(std::span<const FileRange> parts) override {
+    std::vector<DiskHold> holds;
+    for (const auto& [file, ranges] : in_own_cache(parts)) {
+      holds.push_back(cache_.partial(commit_, file).uses().hold(ranges));
+    }
+    return hold_all(std::move(holds));
+  }
+
+  CacheShare share_of_cache(std::span<const FileRange> parts) override {
+    CacheShare share;
+    for (const auto& [file, ranges] : in_own_cache(parts)) share.bytes += ranges.size();
+    for (const Shortfall& gap : find_shortfalls(parts)) share.missing += gap.part.range.size();
+    return share;
+  }
+
+  // Whoever has the model open would need these again to restart.
+  std::string read_part(const FileRange& part) override {
+    const FileRange from_the_start{part.file, {0, part.range.end}};
+    DiskHold held = hold({&from_the_start, 1});
+    std::string content = Repository::read_part(part);
+    const std::scoped_lock lock(mutex_);
+    beginnings_[part.file] = std::move(held);
+    return content;
   }
 
   fs::path local_path(const std::string& file) override {
@@ -81,7 +112,7 @@ public:
         contents[i] = peek_at(parts[i], stop);
       });
     } catch (const RangesIgnored&) {
-      for (std::size_t i = 0; i < parts.size(); ++i) contents[i] = read_part(parts[i]);
+      for (std::size_t i = 0; i < parts.size(); ++i) contents[i] = Repository::read_part(parts[i]);
     }
     return contents;
   }
@@ -166,13 +197,18 @@ private:
     return *bytes;
   }
 
+  std::map<std::string, RangeSet> in_own_cache(std::span<const FileRange> parts) const {
+    std::map<std::string, RangeSet> files;
+    for (const auto& [file, range] : parts) files[file].add(range);
+    std::erase_if(files,
+                  [&](const auto& file) { return cache_.whole(commit_, file.first).has_value(); });
+    return files;
+  }
+
   std::vector<Shortfall> find_shortfalls(std::span<const FileRange> parts) {
-    std::map<std::string, RangeSet> wanted;
-    for (const auto& [file, range] : parts) wanted[file].add(range);
     std::vector<Shortfall> shortfalls;
-    for (const auto& [file, ranges] : wanted) {
+    for (const auto& [file, ranges] : in_own_cache(parts)) {
       required_size(file);  // Makes the copy anew if someone has removed it.
-      if (cache_.whole(commit_, file)) continue;
       const PartialFile copy = cache_.partial(commit_, file);
       const RangeSet held = copy.record().value_or(PartialFile::Record{}).held;
       for (const ByteRange& range : ranges.ranges()) {
@@ -182,18 +218,32 @@ private:
     return shortfalls;
   }
 
+  DiskHold make_room(std::span<const Shortfall> shortfalls) const {
+    std::map<std::string, RangeSet> files;
+    for (const auto& [copy, part] : shortfalls) files[part.file].add(part.range);
+    std::vector<DiskCap::Write> writes;
+    writes.reserve(files.size());
+    for (const auto& [file, bytes] : files) {
+      writes.push_back({cache_.partial(commit_, file).uses(), bytes});
+    }
+    return DiskCap(options_.max_disk).reserve(writes, "downloading " + id_.name, stop_);
+  }
+
   void fetch_whole_files(std::span<const Shortfall> shortfalls) {
     std::vector<Shortfall> files;
+    std::vector<DiskHold> holds;
     for (const auto& [copy, part] : shortfalls) {
       if (!files.empty() && files.back().part.file == part.file) continue;
       log::info("{} ignores byte ranges; fetching all of {}", hub_.settings().endpoint, part.file);
       files.push_back({copy, {part.file, {0, required_size(part.file)}}});
+      holds.push_back(hold({&files.back().part, 1}));
     }
-    download_whole(remote_, files, id_.name, stop_);
+    holds.push_back(make_room(files));
+    download_whole(remote_, files, {id_.name, options_.on_download}, stop_);
   }
 
   std::string peek_at(const FileRange& part, std::stop_token stop) {
-    if (find_shortfalls({&part, 1}).empty()) return read_range(local_path(part.file), part.range);
+    if (find_shortfalls({&part, 1}).empty()) return Repository::read_part(part);
     check_online(part.file);
     std::string content;
     remote_.stream(part, [&](std::string_view bytes) { content += bytes; }, stop);
@@ -202,6 +252,7 @@ private:
 
   HubId id_;
   std::stop_token stop_;
+  CacheOptions options_;
   ModelCache cache_;
   HubClient hub_;
   std::optional<std::string> cached_commit_;
@@ -212,13 +263,15 @@ private:
 
   mutable std::mutex mutex_;
   std::map<std::string, std::string> doubts_;
+  std::map<std::string, DiskHold> beginnings_;
 };
 
 }  // namespace
 
-std::shared_ptr<Repository> open_on_hub(const HubId& id, HubSettings settings,
-                                        std::stop_token stop) {
-  return std::make_shared<HubRepository>(id, std::move(settings), std::move(stop));
+std::shared_ptr<Repository> open_on_hub(const HubId& id, HubSettings settings, std::stop_token stop,
+                                        CacheOptions cache) {
+  return std::make_shared<HubRepository>(id, std::move(settings), std::move(stop),
+                                         std::move(cache));
 }
 
 }  // namespace floret

@@ -30,11 +30,23 @@ std::string first_word(const fs::path& path) {
   return word;
 }
 
+PartialFile copy_in(const fs::path& commit, const fs::path& file) {
+  return {commit / "data" / file, commit / "ranges" / file, UseLog(commit / "uses" / file)};
+}
+
 }  // namespace
 
 ModelCache::ModelCache(const std::string& name, const fs::path& hub_cache)
-    : ours_(cache_home() / "hub" / layout_version / folder_name(name)),
-      theirs_(hub_cache / ("models--" + folder_name(name))) {}
+    : ours_(home() / folder_name(name)), theirs_(hub_cache / ("models--" + folder_name(name))) {}
+
+fs::path ModelCache::home() { return cache_home() / "hub" / layout_version; }
+
+std::optional<PartialFile> ModelCache::copy_at(const fs::path& within) {
+  const std::vector<fs::path> parts(within.begin(), within.end());
+  if (parts.size() < 4 || !is_commit(parts[1].string()) || parts[2] != "data") return std::nullopt;
+  const fs::path commit = parts[0] / parts[1];
+  return copy_in(home() / commit, within.lexically_relative(commit / "data"));
+}
 
 bool ModelCache::holds(const std::string& commit) const {
   return is_commit(commit) &&
@@ -62,7 +74,7 @@ std::optional<fs::path> ModelCache::whole(const std::string& commit,
 }
 
 PartialFile ModelCache::partial(const std::string& commit, const std::string& file) const {
-  return {ours_ / commit / "data" / file, ours_ / commit / "ranges" / file};
+  return copy_in(ours_ / commit, file);
 }
 
 bool ModelCache::known_absent(const std::string& commit, const std::string& file) const {

@@ -14,6 +14,11 @@ class ModelCache {
 public:
   ModelCache(const std::string& name, const std::filesystem::path& hub_cache);
 
+  /// The folder of all the models in Floret's cache.
+  static std::filesystem::path home();
+  /// The copy whose data lies at this path within that folder, if it is such a path.
+  static std::optional<PartialFile> copy_at(const std::filesystem::path& within);
+
   /// The commit that a revision last stood for, if any of its files are here.
   std::optional<std::string> commit_of(const std::string& revision) const;
   void set_commit_of(const std::string& revision, const std::string& commit) const;

@@ -24,8 +24,8 @@ constexpr ByteRange record_byte{1ULL << 62U, (1ULL << 62U) + 1};
 
 }  // namespace
 
-PartialFile::PartialFile(std::filesystem::path data, std::filesystem::path record)
-    : data_(std::move(data)), record_(std::move(record)) {}
+PartialFile::PartialFile(std::filesystem::path data, std::filesystem::path record, UseLog uses)
+    : data_(std::move(data)), record_(std::move(record)), uses_(std::move(uses)) {}
 
 std::optional<PartialFile::Record> PartialFile::record() const {
   std::error_code error;
@@ -45,6 +45,22 @@ void PartialFile::create(std::uint64_t size) const {
   const Descriptor data = open_data();
   if (::ftruncate(data.get(), static_cast<off_t>(size)) != 0) fail_to_write();
   save({size, {}});
+}
+
+void PartialFile::discard(ByteRange range) const {
+  const Descriptor turn = take_turn_at_record();
+  // The record first, so that a crash in between leaves no hole that passes for data.
+  if (auto present = record(); present && present->held.size_within(range) > 0) {
+    present->held.remove(range);
+    save(*present);
+  }
+  const Descriptor data = open_data();
+  if (::fallocate(data.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                  static_cast<off_t>(range.begin), static_cast<off_t>(range.size())) != 0) {
+    const std::string cause = system_error_text();
+    fail(Fault::internal, "cannot free part of {}: {}; do without max_disk on this file system",
+         data_.string(), cause);
+  }
 }
 
 Descriptor PartialFile::open_data() const {

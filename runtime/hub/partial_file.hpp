@@ -7,7 +7,7 @@
 
 #include "runtime/base/files.hpp"
 #include "runtime/base/units.hpp"
-#include "runtime/hub/range_set.hpp"
+#include "runtime/hub/use_log.hpp"
 
 namespace floret {
 
@@ -37,13 +37,17 @@ public:
     Time committed_ = Clock::now();
   };
 
-  PartialFile(std::filesystem::path data, std::filesystem::path record);
+  PartialFile(std::filesystem::path data, std::filesystem::path record, UseLog uses);
 
   const std::filesystem::path& path() const { return data_; }
+  /// Bytes must be held there from before they are looked for until they have been read.
+  const UseLog& uses() const { return uses_; }
   /// Nothing if the copy was never made, or if it or its record has been damaged.
   std::optional<Record> record() const;
   /// Makes a copy that holds nothing yet, unless there is one.
   void create(std::uint64_t size) const;
+  /// Gives bytes back to the disk. The caller has seized them.
+  void discard(ByteRange range) const;
 
 private:
   Descriptor open_data() const;
@@ -53,6 +57,7 @@ private:
 
   std::filesystem::path data_;
   std::filesystem::path record_;
+  UseLog uses_;
 };
 
 }  // namespace floret

@@ -14,6 +14,27 @@ void RangeSet::add(ByteRange range) {
   ranges_.insert(ranges_.erase(first, last), range);
 }
 
+void RangeSet::remove(ByteRange range) {
+  RangeSet rest;
+  for (const ByteRange& held : ranges_) {
+    rest.add({held.begin, std::min(held.end, range.begin)});
+    rest.add({std::max(held.begin, range.end), held.end});
+  }
+  *this = std::move(rest);
+}
+
+std::uint64_t RangeSet::size() const {
+  std::uint64_t bytes = 0;
+  for (const ByteRange& range : ranges_) bytes += range.size();
+  return bytes;
+}
+
+std::uint64_t RangeSet::size_within(ByteRange range) const {
+  std::uint64_t bytes = range.size();
+  for (const ByteRange& gap : gaps(range)) bytes -= gap.size();
+  return bytes;
+}
+
 std::vector<ByteRange> RangeSet::gaps(ByteRange wanted) const {
   std::vector<ByteRange> gaps;
   for (const ByteRange& held : ranges_) {

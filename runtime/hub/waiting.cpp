@@ -4,8 +4,6 @@
 #include <condition_variable>
 #include <mutex>
 
-#include <fcntl.h>
-
 #include "runtime/base/error.hpp"
 
 namespace floret {
@@ -21,16 +19,21 @@ void pause_for(Duration duration, std::stop_token stop) {
   check_not_stopped(stop);
 }
 
+struct flock lock_on(ByteRange range, short type) {
+  struct flock request{};
+  request.l_type = type;
+  request.l_whence = SEEK_SET;
+  request.l_start = static_cast<off_t>(range.begin);
+  request.l_len = static_cast<off_t>(range.size());
+  return request;
+}
+
 Descriptor take_turn(const std::filesystem::path& path, ByteRange range, Duration patience,
                      std::stop_token stop) {
   std::error_code shows_as_no_turn;
   std::filesystem::create_directories(path.parent_path(), shows_as_no_turn);
   Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  struct flock request{};
-  request.l_type = F_WRLCK;
-  request.l_whence = SEEK_SET;
-  request.l_start = static_cast<off_t>(range.begin);
-  request.l_len = static_cast<off_t>(range.size());
+  struct flock request = lock_on(range, F_WRLCK);
   // The blocking form of this call could not be stopped.
   const Time deadline = Clock::now() + patience;
   while (file && ::fcntl(file.get(), F_OFD_SETLK, &request) != 0 && errno == EAGAIN &&

@@ -1,6 +1,7 @@
 #include "runtime/overview/overview.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace floret {
@@ -30,6 +31,12 @@ std::vector<Overview::Node> in_order(std::span<const Peer> peers,
 std::string_view Overview::Node::state() const {
   if (!silence) return name_of(info.record.state);
   return info.record.state == NodeState::leaving ? "left" : "lost";
+}
+
+std::optional<double> Overview::Node::progress() const {
+  if (silence || info.record.state != NodeState::joining || !info.record.model) return std::nullopt;
+  constexpr double steps = 10000;
+  return std::round(info.progress * steps) / steps;
 }
 
 std::vector<int> Overview::Model::coverage() const {

@@ -15,6 +15,8 @@ struct Overview {
 
     /// joining, online or leaving; once it is silent, left or lost.
     std::string_view state() const;
+    /// From 0 to 1, while it is joining and has blocks to load.
+    std::optional<double> progress() const;
     bool is_online() const { return !silence && info.record.state == NodeState::online; }
   };
 

@@ -11,10 +11,12 @@ using Describe = Json (*)(const Overview::Node&);
 Json for_status(const Overview::Node& node) {
   const NodeInfo& info = node.info;
   const NodeRecord& record = info.record;
+  const std::optional<double> progress = node.progress();
   return {{"address", to_string(record.endpoint.address)},
           {"name", info.name},
           {"blocks", {record.blocks.begin, record.blocks.end}},
           {"state", node.state()},
+          {"progress", progress ? Json(*progress) : Json()},
           {"weights", record.arithmetic.weights},
           {"device", record.arithmetic.device},
           {"version", record.version},

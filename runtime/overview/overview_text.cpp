@@ -58,7 +58,7 @@ public:
     label_columns_ = std::clamp<int>(widest(model.nodes, label_of), coverage_label.size(),
                                      std::min(widest_name, style.columns / 4));
     const int room = style.columns - label_columns_ - widest(model.nodes, caption_of) - 4;
-    cells_ = 2 * depth_ <= room ? 2 * depth_ : std::min(depth_, room);
+    cells_ = 2 * depth_ <= room ? 2 * depth_ : std::clamp(room, 1, depth_);
   }
 
   std::string draw() const {
@@ -70,6 +70,10 @@ public:
 private:
   static std::string caption_of(const Node& node) {
     const std::string blocks = to_string(node.info.record.blocks);
+    if (const auto progress = node.progress()) {
+      const int percent = std::min(static_cast<int>(*progress * 100), 99);
+      return fmt::format("{} {} {}%", blocks, node.state(), percent);
+    }
     return node.is_online() ? blocks : fmt::format("{} {}", blocks, node.state());
   }
 

@@ -42,6 +42,26 @@ void NodeStatus::note_error(std::string_view message) {
   update([&](NodeInfo& info) { info.last_error = printable(message, NodeInfo::longest_error); });
 }
 
+void NodeStatus::expect_download(std::uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  download_size_ = bytes;
+  downloaded_ = 0;
+}
+
+void NodeStatus::note_download(std::uint64_t bytes) {
+  constexpr double left_for_loading = 0.05;
+  const std::lock_guard lock(mutex_);
+  if (download_size_ == 0) return;
+  downloaded_ = std::min(downloaded_ + bytes, download_size_);
+  const double share = static_cast<double>(downloaded_) / static_cast<double>(download_size_);
+  info_.progress = std::max(info_.progress, static_cast<float>(share * (1 - left_for_loading)));
+}
+
+void NodeStatus::note_loaded(int blocks, int of) {
+  const std::lock_guard lock(mutex_);
+  info_.progress = std::max(info_.progress, static_cast<float>(blocks) / static_cast<float>(of));
+}
+
 NodeRecord NodeStatus::next_announcement(Time expires) {
   const std::lock_guard lock(mutex_);
   record_expires_ = expires;

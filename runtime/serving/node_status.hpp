@@ -27,6 +27,10 @@ public:
   }
   /// A failure of the node's own, which replaces the last one.
   void note_error(std::string_view message);
+  /// Progress is the share of the blocks that is loaded, or of the download if that is further.
+  void expect_download(std::uint64_t bytes);
+  void note_download(std::uint64_t bytes);
+  void note_loaded(int blocks, int of);
   /// The record to publish now, under a new sequence number.
   NodeRecord next_announcement(Time expires);
 
@@ -40,6 +44,8 @@ private:
   NodeInfo info_;
   std::set<ExpertUid> experts_;
   Time record_expires_;
+  std::uint64_t download_size_ = 0;
+  std::uint64_t downloaded_ = 0;
   std::list<BlockRange> in_use_;
 };
 

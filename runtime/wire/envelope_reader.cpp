@@ -111,7 +111,8 @@ NodeInfo read(const fb::NodeInfo* in) {
       .expert_schema = read(in->expert_schema()),
       .queued = in->queued(),
       .last_error = in->last_error() ? read_text(in->last_error(), NodeInfo::longest_error) : "",
-      .name = in->name() ? read_text(in->name(), NodeInfo::longest_name) : ""};
+      .name = in->name() ? read_text(in->name(), NodeInfo::longest_name) : "",
+      .progress = in->progress() > 0 ? std::min(in->progress(), 1.0F) : 0};
 }
 
 template <class Pass>

@@ -87,10 +87,10 @@ auto write(Builder& out, const NodeInfo& info) {
   const auto adapters = write_all(out, info.adapters);
   const auto last_error = out.CreateString(info.last_error);
   const auto name = out.CreateString(info.name);
-  return fb::CreateNodeInfo(out, record, in_milliseconds(info.record_lasts),
-                            write(out, info.hidden), info.max_batch_size, info.cache_size,
-                            info.cache_free, info.page_bytes, info.sessions, info.cache_used,
-                            info.reused_tokens, adapters, schema, info.queued, last_error, name);
+  return fb::CreateNodeInfo(
+      out, record, in_milliseconds(info.record_lasts), write(out, info.hidden), info.max_batch_size,
+      info.cache_size, info.cache_free, info.page_bytes, info.sessions, info.cache_used,
+      info.reused_tokens, adapters, schema, info.queued, last_error, name, info.progress);
 }
 
 auto write(Builder& out, const PutAdapter& put) {

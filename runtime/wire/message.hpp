@@ -59,6 +59,7 @@ struct NodeInfo {
   std::uint32_t queued = 0;
   std::string last_error;  ///< The node's own, not a caller's mistake. Empty if there was none.
   std::string name;
+  float progress = 0;  ///< With loading its first blocks, from 0 to 1.
 };
 
 struct ListExperts {};

@@ -7,6 +7,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from browser import chromium, emulate, take_log
 from chat_models import Reciter, with_template
+from fake_hub import FakeHub
 from local_swarm import wait_for
 from safetensors.torch import load_file, save_file
 from selenium.webdriver import Keys
@@ -181,6 +182,23 @@ def test_the_map_and_an_answer_follow_the_death_of_nodes(swarm, model, browser):
 
     api.kill()
     page.wait("#outage", "does not answer")
+
+
+def test_a_loading_node_shows_how_far_it_is(swarm, model, browser):
+    swarm.serve(model, ["0:2"], **BRISK)
+    page = Page(browser, swarm.start_api(model, threads=1).wait_ready())
+    with FakeHub() as hub:
+        hub.add("org/parrot", model)
+        swarm.environment |= hub.environment(swarm.folder) | {
+            "FLORET_HOME": swarm.environment["FLORET_HOME"]
+        }
+        swarm.start("org/parrot", blocks="0:1", **BRISK).wait_ready().kill()
+        stall = hub.inject(file="model.safetensors", at_least=1, cut_after=0, hold=True)
+        swarm.start("org/parrot", blocks="0:2", **BRISK)
+        page.wait(".node.joining .state", "joining 50% · blocks 0:2")
+        assert page.each(".joining .held", "e.matches('.loaded')") == [True, False]
+        stall.release.set()
+        wait_for("it to be online", lambda: page.copies() == [2, 2])
 
 
 def test_it_asks_for_the_key(swarm, model, browser):

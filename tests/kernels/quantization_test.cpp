@@ -90,7 +90,7 @@ struct Cached : PrivateHome {
     fs::copy(fixture("llama"), model.path());
     first = logits();
     for (const auto& entry : fs::recursive_directory_iterator(path())) {
-      if (entry.is_regular_file()) files.push_back(entry);
+      if (entry.is_regular_file() && entry.path().filename() != "uses") files.push_back(entry);
     }
     REQUIRE(files.size() == 4 * 4 + 2 * 2);
   }

@@ -27,7 +27,9 @@ struct SomeNodes {
 TEST_CASE_FIXTURE(SomeNodes, "the terminal's map shows replicas, gaps, and who does not count") {
   add("attic", 6, {0, 3});
   add("書斎", 6, {2, 4}).last_error = "it fell";
-  add("porch", 6, {4, 5}).record.state = NodeState::joining;
+  NodeInfo& porch = add("porch", 6, {4, 5});
+  porch.record.state = NodeState::joining;
+  porch.progress = 0.379F;
   add("gate", 6, {}).record.model.reset();
   unreachable.push_back({node_record(9, 6, {4, 6}), "it hung up", "shed"});
   const std::string text = overview_as_text(overview(), {});
@@ -36,7 +38,7 @@ TEST_CASE_FIXTURE(SomeNodes, "the terminal's map shows replicas, gaps, and who d
                        "         0         5\n"
                        "  attic  ######...... 0:3\n"
                        "  書斎   ....####.... 2:4\n"
-                       "  porch  ........++.. 4:5 joining\n"
+                       "  porch  ........++.. 4:5 joining 37%\n"
                        "  shed   ........xxxx 4:6 lost\n"
                        "  copies 1 1 2 1 !!!!\n"));
   CHECK(text.find("last error: it fell\n") != std::string::npos);
@@ -48,6 +50,9 @@ TEST_CASE_FIXTURE(SomeNodes, "the terminal's map fits any width, and hides no ga
   add(std::string(64, 'n'), 126, {0, 77}).last_error = std::string(500, 'e');
   add("書斎書斎書斎書斎書斎書斎書斎書斎", 126, {78, 126});
   add("late", 126, {100, 126}).record.state = NodeState::leaving;
+  NodeInfo& loading = add("loading", 126, {100, 126});
+  loading.record.state = NodeState::joining;
+  loading.progress = 1;
   for (int columns = 32; columns < 300; ++columns) {
     const std::string text = overview_as_text(overview(), {.columns = columns, .unicode = true});
     int widest = 0;

@@ -77,7 +77,8 @@ std::vector<Body> sample_bodies() {
                    sample_schema(),
                    8,
                    "it fell",
-                   "attic"},
+                   "attic",
+                   0.25F},
           pass,
           Backward{pass},
           Cancel{1},
@@ -277,7 +278,7 @@ TEST_CASE("replies keep every field") {
   CHECK((info.record_lasts == 12s && info.max_batch_size == 1 && info.cache_size == 2));
   CHECK((info.cache_free == 3 && info.page_bytes == 4 && info.sessions == 5));
   CHECK((info.cache_used == 6 && info.reused_tokens == 7 && info.queued == 8));
-  CHECK((info.last_error == "it fell" && info.name == "attic"));
+  CHECK((info.last_error == "it fell" && info.name == "attic" && info.progress == 0.25F));
   const auto done = received<StepDone>();
   CHECK((done.session == 1 && done.epoch == 2 && done.sequence == 3));
   CHECK((done.handed_on && done.leaving && done.took == 4us && done.reused == 5));

@@ -115,8 +115,9 @@ class FakeHub:
     def ranges_served(self, file: str) -> list[tuple[int, int]]:
         return sorted((begin, end) for name, begin, end in self.served if name == file)
 
-    def bytes_served(self, file: str) -> int:
-        return sum(end - begin for begin, end in self.ranges_served(file))
+    def bytes_served(self, file: str | None = None) -> int:
+        """Of one file, or of all."""
+        return sum(end - begin for name, begin, end in self.served if file in (name, None))
 
     def forget_traffic(self) -> None:
         self.requests.clear()

@@ -3,7 +3,7 @@
 import {overlaps} from './cells.js';
 import {html} from './dom.js';
 import {hueOf, nameOf} from './roster.js';
-import {count, milliseconds, range, size, whole} from './words.js';
+import {count, milliseconds, percent, range, size, whole} from './words.js';
 
 const unseen = (text) => html('span', {class: 'unseen'}, text);
 
@@ -13,18 +13,21 @@ function who(node, route) {
   const hop = route.findIndex((each) => each.address === node.address) + 1;
   const number = hop > 0 && node.state === 'online' && [unseen('hop '), hop];
   const place = holdsBlocks(node) ? `blocks ${range(node.blocks)}` : node.address;
-  const caption = node.state === 'online' ?
-      html('small', {}, place) :
-      html('small', {class: 'state'}, `${node.state} · ${place}`);
+  const state = node.progress === null ? node.state : `${node.state} ${percent(node.progress)}`;
+  const caption = node.state === 'online' ? html('small', {}, place) :
+                                            html('small', {class: 'state'}, `${state} · ${place}`);
   const name = html('bdi', {title: nameOf(node.address)}, nameOf(node.address));
   const badge = html('span', {class: 'badge'}, number);
   return html('span', {class: 'who'}, badge, html('span', {}, name, caption));
 }
 
 function track(node, cells) {
+  const [begin, end] = node.blocks;
+  const loadedUpTo = begin + (node.progress ?? 0) * (end - begin);
   const marks = cells.map(({blocks, copies, litBy, along}) => {
     if (!overlaps(blocks, node.blocks)) return html('i', {class: copies === 0 && 'gap'});
-    return html('i', {class: ['held', litBy === node.address && 'lit'], '--along': along});
+    const looks = [litBy === node.address && 'lit', blocks[1] <= loadedUpTo && 'loaded'];
+    return html('i', {class: ['held', ...looks], '--along': along});
   });
   return html('span', {class: 'track'}, marks);
 }

@@ -4,6 +4,8 @@ export const whole = (number) => Math.round(number).toLocaleString('en');
 
 export const count = (number, noun) => `${whole(number)} ${noun}${number === 1 ? '' : 's'}`;
 
+export const percent = (share) => `${Math.floor(100 * share)}%`;
+
 export const range = ([begin, end]) => `${begin}:${end}`;
 
 export function milliseconds(ms) {
