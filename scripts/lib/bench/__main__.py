@@ -39,6 +39,7 @@ OTHER_PARTS = [
     "experts",
     "api",
     "python",
+    "size",
 ]
 
 
@@ -156,6 +157,12 @@ def main() -> None:
         from bench import python_client  # As slow to import.
 
         python_client.report(rig, Model("135M", models.smollm()), rounds)
+    if "size" in parts:
+        from bench import size  # As slow to import.
+
+        disturbance = Disturbance()
+        size.report(rig, options.rounds or 5)
+        warn_of(disturbance)
     if "routing" in parts:
         heading("1,000 simulated nodes")
         subprocess.run([BUILD / "tests" / "probe_routing"], check=True)
