@@ -24,6 +24,7 @@ std::vector<Wanted> wanted_by(const ApiFlags& flags) {
     refuse("give --model-name once for each MODEL, or not at all");
   }
   std::vector<Wanted> wanted;
+  wanted.reserve(flags.models.size() + flags.adapters.size());
   for (const std::string& model : flags.models) {
     wanted.push_back({flags.names.empty() ? model : flags.names[wanted.size()], model});
   }

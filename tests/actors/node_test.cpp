@@ -114,7 +114,7 @@ TEST_CASE("a prompt that is sliced around another session's steps comes out the 
   }
   CHECK(same_output(prompted.get(), swarm.blocks().forward(prompt)));
   CHECK(same_output(Tensor::concatenate(decoded),
-                  swarm.blocks().forward(text.reshape({1, 200, width}))));
+                    swarm.blocks().forward(text.reshape({1, 200, width}))));
 }
 
 TEST_CASE("an urgent step overtakes a backlog of training work, and cancelled work is not run") {

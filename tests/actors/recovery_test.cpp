@@ -51,7 +51,7 @@ public:
       const Tensor expected =
           blocks_.forward(Tensor::concatenate(inputs_[row]).reshape({1, length, width}));
       CHECK(same_output(output.slice(offset, offset + counts[row]),
-                      expected.reshape({length, width}).slice(length - counts[row], length)));
+                        expected.reshape({length, width}).slice(length - counts[row], length)));
     }
   }
 
