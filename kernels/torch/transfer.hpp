@@ -16,10 +16,11 @@ inline at::Device to_torch(DeviceName device) {
   return {at::kCUDA, static_cast<c10::DeviceIndex>(device.index)};
 }
 
-/// Only LibTorch's allocator has a type for it. The driver and cuBLAS also take memory, as when a
-/// thread first multiplies or a kernel is first used.
+/// Only LibTorch's allocator for GPUs has a type for it. The driver and cuBLAS also take memory, as
+/// when a thread first multiplies or a kernel is first used.
 inline bool is_out_of_memory(const c10::Error& error) {
   return dynamic_cast<const c10::OutOfMemoryError*>(&error) ||
+         error.msg().find("DefaultCPUAllocator: can't allocate") != std::string::npos ||
          error.msg().starts_with("CUDA error: out of memory") ||
          error.msg().starts_with("CUDA error: CUBLAS_STATUS_ALLOC_FAILED");
 }
