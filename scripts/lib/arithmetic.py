@@ -5,7 +5,7 @@ FLORET_NODES is `tuned` (the default), `libtorch` for those kernels on the CPU, 
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,12 @@ REAL_MODEL_WEIGHTS = "native" if IS_EXACT else "f32"
 def on_chosen_arithmetic(options: Mapping[str, Any]) -> dict[str, Any]:
     """A node's options, with what FLORET_NODES says wherever they leave it open."""
     return FLAGS["tuned" if options.get("kernels") == "tuned" else NODES] | dict(options)
+
+
+def for_a_client_of(nodes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """A tuned, quantized head rounds its input, which turns a difference of 1e-5 into 5e-3."""
+    is_quantized = any(options.get("weights") in ("int8", "int4") for options in nodes)
+    return {"kernels": "libtorch"} if is_quantized and not IS_EXACT else {}
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
-from arithmetic import on_chosen_arithmetic
+from arithmetic import for_a_client_of, on_chosen_arithmetic
 from process_group import ProcessGroup
 from virtual_network import Host, Network
 
@@ -241,6 +241,9 @@ class LocalSwarm:
     def peers(self) -> list[str]:
         return [node.address for node in self.nodes if node.running and node.ready_lines][:4]
 
+    def head_options(self) -> Json:
+        return for_a_client_of(node.arguments for node in self.nodes)
+
     def start(self, model: str | Path | None = None, **options: Any) -> Node:
         """Starts a node with these `serve` flags, and does not wait for it.
 
@@ -321,7 +324,7 @@ class LocalSwarm:
         Unless told otherwise it then does not speculate, which would let it compute further ahead.
         """
         reader, writer = one_line_pipe() if lockstep else os.pipe()
-        flags = {"json": True, "no_speculation": lockstep, **options}
+        flags = {"json": True, "no_speculation": lockstep, **self.head_options(), **options}
         process = self._spawn(["generate", model], flags, stdout=writer, stderr=subprocess.PIPE)
         os.close(writer)
         process.stdout = os.fdopen(reader)

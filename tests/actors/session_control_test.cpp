@@ -191,7 +191,7 @@ TEST_CASE("a generation that ends among guesses leaves a session for the next") 
     CHECK(joined(prompt, cut.ids) == Ids(whole.begin(), whole.begin() + 10 + length));
     CHECK(model.tokens_in(session) == 10 + length - 1);
   }
-  CHECK(unjudged > 0);
+  CHECK((unjudged > 0) == nodes_are_exact());  // Others get no drafts.
 
   const Ids next = joined({whole.begin(), whole.begin() + 113}, prompt);
   CHECK(generate(model, session, next, plain, ignore).ids ==

@@ -148,7 +148,7 @@ def test_each_of_several_prompts_gets_its_choices_plain_or_streamed(api, prompts
         assert [p.finish_reason for p in pieces if p.finish_reason] == [whole.finish_reason]
         for field in ("tokens", "token_logprobs", "text_offset"):
             joined = [each for p in pieces if p.logprobs for each in getattr(p.logprobs, field)]
-            assert joined == getattr(whole.logprobs, field)
+            assert joined == same_as(getattr(whole.logprobs, field))
 
 
 @pytest.mark.parametrize("max_tokens", [None, 10**6])

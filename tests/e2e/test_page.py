@@ -5,6 +5,7 @@ import re
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from arithmetic import IS_EXACT
 from browser import chromium, emulate, take_log
 from chat_models import Reciter, with_template
 from fake_hub import FakeHub
@@ -162,7 +163,8 @@ def test_the_map_and_an_answer_follow_the_death_of_nodes(swarm, model, browser):
     busy = replicas.pop(wait_for("a route", page.route)[1])
     (spare,) = replicas.values()
     busy.kill()
-    page.wait(".recovery", f"Rerouted around {busy.arguments['name']}. Not a bit")
+    outcome = "Not a bit" if IS_EXACT else "The new node computes"
+    page.wait(".recovery", f"Rerouted around {busy.arguments['name']}. {outcome}")
     page.wait(".answer .seam")
     page.wait(".node.lost", busy.arguments["name"])
     assert page.copies() == [1, 1]

@@ -20,7 +20,7 @@ def remote_logits(swarm, model, feeds, legs, **options):
     """[tokens, vocabulary], through a route that must have so many legs."""
     file = swarm.folder / "logits"
     job = {"model": model, "join": swarm.peers(), "feeds": feeds, "logits": file}
-    assert int(probe("logits", swarm.environment, **job, **options)) == legs
+    assert int(probe("logits", swarm.environment, **job | swarm.head_options() | options)) == legs
     return np.fromfile(file, np.float32).reshape(sum(map(len, feeds)), -1)
 
 
