@@ -56,7 +56,8 @@ def assert_greedy_as_transformers(swarm, model, **options):
 
 def assert_recovered(answer, reference, recoveries=1):
     answer.finish()
-    assert answer.tokens == same_as(reference.tokens)
+    for number, (token, expected) in enumerate(zip(answer.tokens, reference.tokens, strict=True)):
+        assert token == same_as(expected), f"token {number} is {token}, not {expected}"
     assert answer.summary["recoveries"] == recoveries, answer.errors
     assert answer.summary["exact"] == (IS_EXACT or recoveries == 0)
 
