@@ -234,6 +234,7 @@ PackedMatrix Loader::matrix(const std::vector<Columns>& parts, int inputs, const
                                        parts.front().first, outputs, name_of(type));
   if (!pool_) {
     std::vector<std::string> sources;
+    sources.reserve(parts.size());
     for (const Columns& part : parts) sources.push_back(part.tensor.name);
     supplies_.add_matrix(name, type, PackedMatrix::bytes_for(type, inputs, outputs), sources);
     return matrix;
