@@ -10,13 +10,13 @@
 namespace floret {
 namespace {
 
-/// In main memory, but laid out as a Resident's weight.
+/// A view by panels, with its elements in the order that a Resident's weight has.
 at::Tensor arrange(const PackedMatrix& matrix) {
   std::byte* const bytes = matrix.bytes().data();
   if (const auto element = element_of(matrix.type())) {
     const at::Tensor panels =
         at::from_blob(bytes, {matrix.panels(), matrix.inputs(), panel_width}, to_torch(*element));
-    return panels.transpose(1, 2).flatten(0, 1).narrow(0, 0, matrix.outputs());
+    return panels.transpose(1, 2);
   }
   const auto group = static_cast<std::int64_t>(PackedMatrix::bytes_for(matrix.type(), 1, 1));
   return at::from_blob(bytes, {std::ssize(matrix.bytes())}, at::kByte)
@@ -40,6 +40,7 @@ at::Tensor copy_to(DeviceName device, const std::vector<float>& floats) {
 
 /// Layers of one shape, into one stack.
 void move_together(DeviceName device, const std::vector<Linear*>& layers) {
+  at::Tensor panels;
   at::Tensor stack;
   bool is_narrow = false;
   for (int index = 0; Linear* const layer : layers) {
@@ -51,12 +52,14 @@ void move_together(DeviceName device, const std::vector<Linear*>& layers) {
     if (!stack.defined()) {
       Shape shape = arranged.sizes().vec();
       shape.insert(shape.begin(), std::ssize(layers));
-      stack = at::empty(shape, arranged.options().device(to_torch(device)));
+      panels = at::empty(shape, arranged.options().device(to_torch(device)));
+      stack = is_quantized(packed.type()) ? panels
+                                          : panels.flatten(1, 2).narrow(1, 0, packed.outputs());
       is_narrow = has_narrow_product(stack);
     }
-    const at::Tensor weight = stack[index++].copy_(arranged);
+    panels[index].copy_(arranged);
     layer->resident = std::make_shared<Resident>(
-        Resident{weight, copy_to(device, layer->bias), stack, is_narrow});
+        Resident{stack[index++], copy_to(device, layer->bias), stack, is_narrow});
     layer->weight = {packed.type(), packed.inputs(), packed.outputs(), nullptr};
     // At once, since the rest of its block shares that memory and keeps it.
     release_memory(packed.bytes());
