@@ -19,7 +19,7 @@ const char* class_of(Fault fault) {
 void translate(const std::exception_ptr& thrown, void* /*payload*/) try {
   std::rethrow_exception(thrown);
 } catch (const Error& error) {
-  const std::string_view text = error.what();  // It may quote a peer, or a file's name.
+  const std::string text = error.what();  // It may quote a peer, or a file's name.
   const nb::object message =
       nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
   const nb::object type = nb::module_::import_("floret.errors").attr(class_of(error.fault()));

@@ -67,8 +67,11 @@ bool JsonPrefix::begin_value(char byte) {
     after_spelling_ = State::after_value;
     return go(State::spelt);
   }
-  state_ = State::minus;
-  return byte == '-' || in_number(byte);
+  return byte == '-' ? go(State::minus) : begin_digits(byte);
+}
+
+bool JsonPrefix::begin_digits(char byte) {
+  return is_digit(byte) && go(byte == '0' ? State::zero : State::integer);
 }
 
 bool JsonPrefix::open(bool is_object) {
@@ -118,7 +121,7 @@ bool JsonPrefix::in_hex(char byte) {
 
 bool JsonPrefix::in_number(char byte) {
   switch (state_) {
-    case State::minus: return is_digit(byte) && go(byte == '0' ? State::zero : State::integer);
+    case State::minus: return begin_digits(byte);
     case State::point: return is_digit(byte) && go(State::fraction);
     case State::exponent_mark:
       return is_digit(byte) ? go(State::exponent)

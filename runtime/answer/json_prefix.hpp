@@ -41,6 +41,7 @@ private:
 
   bool between_tokens(char byte);
   bool begin_value(char byte);
+  bool begin_digits(char byte);
   bool in_text(unsigned char byte);
   bool in_hex(char byte);
   bool in_number(char byte);

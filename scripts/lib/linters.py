@@ -47,8 +47,10 @@ def have_own_names(headers: Sequence[Path]) -> bool:
     """The linker silently gives two classes of one name the same inline functions."""
     homes: dict[str, list[str]] = {}
     for header in headers:
-        for name in re.findall(r"^(?:class|struct) (\w+)(?: [^;]*?)? \{", header.read_text(), re.M):
-            homes.setdefault(name, []).append(str(header))
+        text = header.read_text()
+        scope = re.search(r"^namespace ([\w:]+) \{", text, re.M)
+        for name in re.findall(r"^(?:class|struct) (\w+)(?: [^;]*?)? \{", text, re.M):
+            homes.setdefault(f"{scope[1] if scope else ''}::{name}", []).append(str(header))
     shared = {name: files for name, files in homes.items() if len(files) > 1}
     for name, files in shared.items():
         print(f"{name} is defined in {' and '.join(files)}")
