@@ -43,8 +43,8 @@ def test_two_gpus_hold_what_one_cannot(swarm, deep):
     size = 8 << 20  # The blocks take 7 MB.
     options = SMALL | {"kv_cache_size": "2MiB"}
     alone = swarm.start(deep, blocks="0:30", environment=gpus(1, size), **options)
-    assert alone.process.wait(60) != 0
-    assert "cuda:0 is out of memory" in alone.log()
+    assert alone.process.wait(60) == 2
+    assert "the memory to spare on cuda:0" in alone.log()
 
     swarm.serve(deep, ["0:30"], environment=gpus(2, size), **options)
     assert_greedy_as_transformers(swarm, deep)
