@@ -18,3 +18,4 @@ target_include_directories(floret_library INTERFACE
   "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}>")
 # Programs are compiled against one release's headers, so each release has a name of its own.
 set_target_properties(floret_library PROPERTIES OUTPUT_NAME floret SOVERSION ${PROJECT_VERSION})
+add_library(Floret::client ALIAS floret_library)

@@ -24,7 +24,8 @@ foreach(folder ATen c10 caffe2 torch)
 endforeach()
 add_library(LibTorch INTERFACE IMPORTED)
 target_include_directories(LibTorch INTERFACE ${torch_headers})
-target_link_libraries(LibTorch INTERFACE ${LIBTORCH}/lib/libtorch_cpu.so ${LIBTORCH}/lib/libc10.so)
+set(libtorch_libraries ${LIBTORCH}/lib/libtorch_cpu.so ${LIBTORCH}/lib/libc10.so)
+target_link_libraries(LibTorch INTERFACE ${libtorch_libraries})
 # conda-forge's build needs the newer libstdc++ that lies beside it.
 target_link_directories(LibTorch INTERFACE ${LIBTORCH}/lib)
 
@@ -37,4 +38,5 @@ if(EXISTS ${LIBTORCH}/lib/libtorch_cuda.so)
   file(GLOB nvrtc_builtins ${LIBTORCH}/../nvidia/*/lib/libnvrtc-builtins.so.*)
   target_link_libraries(LibTorch INTERFACE
     "$<LINK_LIBRARY:unreferenced,${LIBTORCH}/lib/libtorch_cuda.so,${nvrtc_builtins}>")
+  list(APPEND libtorch_libraries ${LIBTORCH}/lib/libtorch_cuda.so ${nvrtc_builtins})
 endif()

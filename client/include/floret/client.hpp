@@ -12,4 +12,5 @@
 #include "runtime/remote/expert_calls.hpp"
 #include "runtime/remote/remote_blocks.hpp"
 #include "runtime/remote/remote_expert.hpp"
+#include "runtime/tokenizer/text_stream.hpp"
 // IWYU pragma: end_exports
