@@ -11,5 +11,5 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(floret ${sources})
 target_link_libraries(floret PRIVATE floret_actors floret_client ${LIBEDIT} floret_page)
 set_target_properties(floret PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# This file is nearly all CLI11, and runs once.
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+# These files are nearly all CLI11, and run once.
+set_source_files_properties(command_line.cpp completion/outline.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -4,6 +4,8 @@
 #include <CLI/CLI.hpp>
 
 #include "apps/client_options.hpp"
+#include "apps/completion/scripts.hpp"
+#include "apps/help_examples.hpp"
 #include "apps/train_config.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/version.hpp"
@@ -273,6 +275,31 @@ void add_small_commands(CLI::App& app, Command& chosen) {
   });
 }
 
+std::string completion_script(Text shell, const completion::Outline& outline) {
+  if (shell == "bash") return completion::bash_script(outline);
+  if (shell == "zsh") return completion::zsh_script(outline);
+  if (shell == "fish") return completion::fish_script(outline);
+  refuse("'{}' is not one of bash, zsh and fish", printable(shell, 80));
+}
+
+void add_completion(CLI::App& app, Command& chosen) {
+  CLI::App& command = *app.add_subcommand("completion", "Print a shell's script for the Tab key");
+  const auto choose = [&](Text shell) {
+    chosen = [script = completion_script(shell, completion::outline_of(app))] { print(script); };
+  };
+  add_flag(command, "SHELL", "SHELL", "bash, zsh or fish", choose)
+      ->required()
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the commands are nested.
+void add_examples(CLI::App& command, Text path) {
+  command.footer(help_examples(path));
+  for (CLI::App* below : command.get_subcommands({})) {
+    add_examples(*below, path + " " + below->get_name());
+  }
+}
+
 }  // namespace
 
 Command parse_command_line(int argc, const char* const* argv) {
@@ -293,6 +320,8 @@ Command parse_command_line(int argc, const char* const* argv) {
   add_api(app, chosen);
   add_agent(app, chosen);
   add_cluster(app, chosen);
+  add_completion(app, chosen);
+  add_examples(app, app.get_name());
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForVersion& version) {
