@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
+
+#include <fmt/ranges.h>
 
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
@@ -13,6 +16,11 @@ namespace {
 
 /// Whom a gap goes to: the fastest machine, or else whichever leaves the least memory unusable.
 enum class Aim { speed, fit };
+
+bool overlap_in_part(const Gpus& some, const Gpus& others) {
+  return std::ranges::find_first_of(some, others) != some.end() &&
+         std::set(some.begin(), some.end()) != std::set(others.begin(), others.end());
+}
 
 /// One attempt at a plan.
 class Draft {
@@ -71,7 +79,29 @@ private:
     return sum;
   }
 
+  /// A node spreads itself by what is free as it starts, so nothing tells how much it would leave
+  /// on just some of its GPUs.
+  const NodeOrder* clash_on(const Machine& machine, const Gpus& gpus) const {
+    const auto seat = std::ranges::find_if(plan_.seats, [&](const Seat& each) {
+      return each.agent == machine.entry.address && overlap_in_part(each.order.gpus, gpus);
+    });
+    return seat == plan_.seats.end() ? nullptr : &seat->order;
+  }
+
+  bool complain_of_clash(const Machine& machine, const std::string& service, const Gpus& gpus) {
+    const NodeOrder* other = clash_on(machine, gpus);
+    if (!other) return false;
+    const std::string complaint = fmt::format(
+        "on {}, {} would use cuda:{} and {} uses cuda:{}; give them the same device, or no GPU in "
+        "common",
+        to_string(machine.entry.address), service, fmt::join(gpus, ",cuda:"), other->service,
+        fmt::join(other->gpus, ",cuda:"));
+    if (!contains(plan_.shortfalls, complaint)) plan_.shortfalls.push_back(complaint);
+    return true;
+  }
+
   std::uint64_t room_on(const Machine& machine, const Gpus& gpus) const {
+    if (clash_on(machine, gpus)) return 0;
     const std::uint64_t taken =
         sum_on(machine, [&](const NodeOrder& each) { return each.memory_on(gpus); });
     return machine.budget(gpus) - std::min(machine.budget(gpus), taken);
@@ -132,6 +162,7 @@ private:
   }
 
   void seat_or_complain(const Machine& machine, const NodeOrder& order) {
+    if (complain_of_clash(machine, order.service, order.gpus)) return;
     if (const std::uint64_t room = room_on(machine, order.gpus); order.memory > room) {
       plan_.shortfalls.push_back(fmt::format("{} is lacking on {}, for its node of {}",
                                              format_size(order.memory - room),
@@ -246,6 +277,11 @@ private:
     }
     if (service.kind == NodeKind::blocks && !short_of(service, 1, {0, survey.num_blocks}).empty()) {
       ++plan_.unserved_models;
+    }
+    for (const Machine& machine : machines_) {
+      if (const Survey* own = machine.survey_of(service.name)) {
+        complain_of_clash(machine, service.name, own->gpus);
+      }
     }
     const int wanted = service.replicas * survey.num_blocks;
     const bool lacks_agents = able * std::min(service.most_blocks, survey.num_blocks) < wanted;

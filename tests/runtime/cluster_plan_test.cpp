@@ -127,6 +127,34 @@ TEST_CASE("a node on GPUs is planned with their memory, and takes none of the ma
   }
 }
 
+TEST_CASE("two models on one agent have the same GPUs, or none in common") {
+  Imagined cluster(1, {{100, 200}, {100}});
+  cluster.cluster.services.push_back({NodeKind::blocks, "n", 1, depth, {}, {{"model", "n"}}});
+  for (Machine& machine : cluster.machines) machine.surveys["n"] = machine.surveys.at("m");
+  Machine& machine = cluster.machines.front();
+  machine.report.gpu_memory = {100, 100, 100};
+  machine.surveys.at("m").gpus = {0, 1};
+  machine.surveys.at("n").blocks_per_second = 1000;
+  const auto agent_of_second = [&](const Gpus& gpus) {
+    machine.surveys.at("n").gpus = gpus;
+    const Plan plan = cluster.plan();
+    CHECK(plan.shortfalls.empty());
+    return plan.seats.back().agent.host;
+  };
+  CHECK(agent_of_second({1, 0}) == "a");
+  CHECK(agent_of_second({2}) == "a");
+  CHECK(agent_of_second({0, 1, 2}) == "b");
+  CHECK(agent_of_second({1, 2}) == "b");
+
+  SUBCASE("the file places it there") {
+    cluster.model().pins = cluster.cluster.services.back().pins = {{{"a", 1}, {0, depth}}};
+  }
+  SUBCASE("there is no other agent") { cluster.machines.pop_back(); }
+  const Texts shortfalls = cluster.plan().shortfalls;
+  REQUIRE_FALSE(shortfalls.empty());
+  CHECK(shortfalls.front().starts_with("on a:1, n would use cuda:1,cuda:2 and m uses cuda:0,cuda:1"));
+}
+
 TEST_CASE("a plan that falls short says by how much") {
   CHECK(Imagined(1, {{3}, {2}}).plan().shortfalls ==
         Texts{"30 B is lacking for 3 of the 8 blocks to host of m"});
