@@ -32,7 +32,7 @@ bool hand_to_handler(NodeContext& context, const Box<Pending>& request) {
   return true;
 }
 
-std::unique_ptr<http::Server> open_metrics(const NodeContext& context) {
+std::unique_ptr<http::Server> open_metrics(NodeContext& context) {
   const auto& address = context.config.metrics;
   if (!address) return nullptr;
   return serve_metrics(*address, context.metrics, [&context] { return context.readings(); });

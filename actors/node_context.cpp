@@ -1,5 +1,7 @@
 #include "actors/node_context.hpp"
 
+#include <algorithm>
+
 #include "kernels/survey.hpp"
 #include "runtime/base/environment.hpp"
 #include "runtime/base/version.hpp"
@@ -23,6 +25,19 @@ Staging staging_for(NodeContext& context, int device, DeviceActor Crew::* job) {
   return {static_cast<std::size_t>(context.config.prefetch_batches), ageing,
           Pacer(context.config.max_batch_size),
           [&context, device, job] { tell(context.find(device, job), msg::run_v); }};
+}
+
+/// A session over all of a node's blocks takes the same part of each device's cache, so the
+/// fullest one decides.
+std::uint64_t cache_to_promise(const MemoryPlan& plan, const std::deque<Station>& stations,
+                               std::uint64_t page_bytes) {
+  const std::uint64_t all = plan.cache_pages();
+  std::uint64_t pages = all;
+  for (std::size_t device = 0; device < plan.shares.size(); ++device) {
+    const std::uint64_t own = plan.shares[device].cache_pages;
+    if (own > 0) pages = std::min(pages, stations[device].cache_free / page_bytes * all / own);
+  }
+  return pages * page_bytes;
 }
 
 }  // namespace
@@ -67,19 +82,21 @@ Device::Weights NodeContext::weights(BlockRange blocks) {
   return all;
 }
 
-NodeInfo NodeContext::info() const {
+NodeInfo NodeContext::info() {
   NodeInfo now = status.info(Clock::now());
+  if (now.page_bytes > 0) now.cache_free = cache_to_promise(roster->plan, stations, now.page_bytes);
   for (const Station& station : stations) {
     now.queued += static_cast<std::uint32_t>(station.steps.queued() + station.training.queued());
-    now.cache_free += station.cache_free;
     now.cache_used += station.cache_used;
     now.reused_tokens += station.reused_tokens;
   }
   return now;
 }
 
-NodeReadings NodeContext::readings() const {
+NodeReadings NodeContext::readings() {
   NodeReadings now{.info = info(), .starts = network->state.starts()};
+  now.info.cache_free = 0;  // An operator wants the total.
+  for (const Station& station : stations) now.info.cache_free += station.cache_free;
   for (std::size_t i = 0; i < pool_kinds; ++i) {
     const auto kind = static_cast<PoolKind>(i);
     for (const Station& station : stations) {

@@ -106,8 +106,8 @@ struct NodeContext {
   HostedExpert expert(const ExpertUid& uid);
   Device::Weights weights(BlockRange blocks);
   /// The status, with the queues' length and the caches' state.
-  NodeInfo info() const;
-  NodeReadings readings() const;
+  NodeInfo info();
+  NodeReadings readings();
   void note_crash(const std::string& description);
   /// Publishes the status as it stands.
   void announce(std::function<void()> stored = [] {});

@@ -82,20 +82,29 @@ TEST_CASE("a session that finds no room on one device keeps none on the other") 
   const TestNode& node = swarm.start("0:4", R"("device": "cpu,cpu", "kv_cache_size": "300KiB")");
   const NodeInfo idle = swarm.info(node);
   const auto all = static_cast<int>(idle.cache_size / idle.page_bytes) / depth * page_tokens;
-  const auto open = [&](SessionId id, Duration wait) {
-    const Open request{id, swarm.model().digest, {0, depth}, 1, all, wait};
+  const auto open = [&](SessionId id, Duration wait, int blocks = depth) {
+    const Open request{id, swarm.model().digest, {0, blocks}, 1, all, wait};
     return swarm.client()->rpc().call(node.endpoint, {0, request}, 1min);
   };
   auto hog = std::make_optional(swarm.blocks({2, 4}).open_session({.reserve = all}));
   check_fails(Fault::busy, "kv_cache_size", [&] { open(1, 100ms).get().throw_if_failure(); });
-  const std::uint64_t hogged = 2 * idle.page_bytes * (all / page_tokens);
-  wait_until([&] { return swarm.info(node).cache_free == idle.cache_size - hogged; });
+  swarm.blocks({0, 2}).open_session({.reserve = all});
 
   auto patient = open(2, 1min);
-  wait_until([&] { return swarm.info(node).cache_free == idle.cache_size - 2 * hogged; });
+  // While it waits for the second device, it holds the first.
+  check_fails(Fault::busy, "kv_cache_size", [&] { open(3, 100ms, 2).get().throw_if_failure(); });
   CHECK(patient.wait_for(0s) == std::future_status::timeout);
   hog.reset();
   CHECK(patient.get().as<Result>() != nullptr);
+}
+
+TEST_CASE("a node offers the cache that its fullest device has room for") {
+  TestSwarm swarm;
+  const TestNode& node = swarm.start("0:4", R"("device": "cpu,cpu", "kv_cache_size": "1MiB")");
+  const NodeInfo idle = swarm.info(node);
+  const auto session = swarm.blocks({2, 4}).open_session({.reserve = 3 * page_tokens});
+  wait_until([&] { return swarm.info(node).cache_free < idle.cache_size; });
+  CHECK(swarm.info(node).cache_free == idle.cache_size - idle.page_bytes * 3 * depth);
 }
 
 TEST_CASE("a crash on the second device spares the sessions of the first") {
