@@ -76,7 +76,6 @@ private:
     if (work_ == Work::training) return;
     station_.cache_free = device.free_bytes();
     station_.cache_used = device.used_bytes();
-    station_.reused_tokens = device.reused_tokens();
   }
 
   Handle::pointer self_;

@@ -90,6 +90,10 @@ private:
             }};
   }
 
+  void note_reused(std::uint64_t tokens) override {
+    context_->status.update([&](NodeInfo& info) { info.reused_tokens += tokens; });
+  }
+
   Guarded<AdapterShelf>& adapter_shelf() override { return context_->adapter_shelf; }
   Guarded<ActivationCache>& activation_cache() override { return context_->activation_cache; }
 

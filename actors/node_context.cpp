@@ -88,7 +88,6 @@ NodeInfo NodeContext::info() {
   for (const Station& station : stations) {
     now.queued += static_cast<std::uint32_t>(station.steps.queued() + station.training.queued());
     now.cache_used += station.cache_used;
-    now.reused_tokens += station.reused_tokens;
   }
   return now;
 }

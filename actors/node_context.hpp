@@ -78,7 +78,6 @@ struct Station {
   Staging training;
   std::atomic<std::uint64_t> cache_free = 0;
   std::atomic<std::uint64_t> cache_used = 0;
-  std::atomic<std::uint64_t> reused_tokens = 0;
 };
 
 /// What the actors of one node share. All of it is constant or safe to use from any thread.

@@ -34,7 +34,6 @@ public:
 
   std::uint64_t free_bytes() const { return ledger_.free_pages() * page_bytes_; }
   std::uint64_t used_bytes() const { return prefixes_.bytes_in_use(); }
-  std::uint64_t reused_tokens() const { return prefixes_.reused_tokens(); }
 
 private:
   std::optional<Tensor> prepare(Task& task);

@@ -60,7 +60,6 @@ Tensor PrefixCache::reuse(const Task& prompt) {
   history.keys.resize(row.position + done);
   history.outputs = std::vector<float>();
   mark_used(history);
-  if (!prompt.is_onward) reused_tokens_ += done;
   return output.slice(0, done);
 }
 

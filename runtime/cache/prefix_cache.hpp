@@ -38,7 +38,6 @@ public:
 
   /// Of the pages that are held by anyone, and of the outputs that are kept.
   std::size_t bytes_in_use() const { return ledger_.pages_in_use() * page_bytes_ + output_bytes_; }
-  std::uint64_t reused_tokens() const { return reused_tokens_; }
 
 private:
   /// One page's tokens.
@@ -71,7 +70,6 @@ private:
   std::list<Entry> entries_;  // The most recently used first.
   std::map<Key, std::list<Entry>::iterator> index_;
   std::size_t output_bytes_ = 0;
-  std::uint64_t reused_tokens_ = 0;
 };
 
 }  // namespace floret

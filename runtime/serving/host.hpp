@@ -38,6 +38,8 @@ public:
   virtual void submit(Ticket ticket, Task task) = 0;
   /// Room in one device's cache, under ids that are tickets.
   virtual Lease reserve(Ticket ticket, int device, CacheClaims claims, Time deadline) = 0;
+  /// So many of a step's tokens came from the prefix cache, on every device that it passed.
+  virtual void note_reused(std::uint64_t tokens) = 0;
 
   virtual Guarded<AdapterShelf>& adapter_shelf() = 0;
   /// Refuses a part that does not fit the block.

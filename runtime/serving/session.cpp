@@ -118,8 +118,9 @@ void Session::start_next(Time now) {
   }
   check_rows(step.rows, lengths_, model_);
   for (const StepRow& row : step.rows) lengths_[row.row] = row.position + row.count;
-  enter(stages_.front(), {std::move(next->step), next->arrival, std::move(reorder)},
-        std::move(next->input), now);
+  Running running{std::move(next->step), next->arrival, std::move(reorder),
+                  std::vector<bool>(next->input.size(0), true)};
+  enter(stages_.front(), std::move(running), std::move(next->input), now);
 }
 
 void Session::enter(Stage& stage, Running running, Tensor input, Time now) {
@@ -164,7 +165,7 @@ void Session::advance(const Stage& stage, Passage& passage, const Outcome& outco
   const auto* hit = std::get_if<Reused>(&outcome);
   const Tensor& output =
       passage.outputs.emplace_back(hit ? hit->output : std::get<Tensor>(outcome));
-  if (!hit) passage.running.reused = std::min(passage.running.reused, passage.answered);
+  if (!hit) std::fill_n(passage.running.is_reused.begin() + passage.answered, output.size(0), false);
   passage.answered += static_cast<std::uint32_t>(output.size(0));
   passage.rest.take(static_cast<int>(output.size(0)));
   if (!passage.rest.empty()) submit_rest(stage, passage, now);
@@ -177,7 +178,6 @@ void Session::move_finished_on(Time now) {
     std::optional<Passage>& passage = stage->passage;
     if (!passage || !passage->rest.empty() || (next && next->passage)) continue;
     Running running = std::move(passage->running);
-    running.reused = std::min(running.reused, passage->answered);
     Tensor output = Tensor::concatenate(passage->outputs);
     passage.reset();
     if (next) {
@@ -191,12 +191,15 @@ void Session::move_finished_on(Time now) {
 // The next node comes first: the owner's copy is only for its replay log.
 void Session::deliver(Running finished, const Tensor& output, Time now) {
   Step& step = finished.step;
+  const std::vector<bool>& is_reused = finished.is_reused;
+  if (const auto tokens = std::ranges::count(is_reused, true)) host_.note_reused(tokens);
+  const auto first_computed = std::ranges::find(is_reused, false);
   StepDone done{.session = id_,
                 .epoch = step.epoch,
                 .sequence = step.sequence,
                 .leaving = host_.is_leaving(blocks_),
                 .took = now - finished.arrival,
-                .reused = finished.reused};
+                .reused = static_cast<std::uint32_t>(first_computed - is_reused.begin())};
   if (!step.onward.empty()) {
     const Hop next = step.onward.front();
     step.onward.erase(step.onward.begin());

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <limits>
-
 #include "runtime/cache/ragged_input.hpp"
 #include "runtime/serving/host.hpp"
 #include "runtime/serving/step_order.hpp"
@@ -41,7 +39,7 @@ private:
     Step step;
     Time arrival;
     std::vector<int> reorder;
-    std::uint32_t reused = std::numeric_limits<std::uint32_t>::max();  // By every stage so far.
+    std::vector<bool> is_reused;  // For each token: by every stage so far.
   };
 
   /// How far that step has come in one stage.

@@ -107,6 +107,20 @@ TEST_CASE("a node offers the cache that its fullest device has room for") {
   CHECK(swarm.info(node).cache_free == idle.cache_size - idle.page_bytes * 3 * depth);
 }
 
+TEST_CASE("tokens that the second device computes again do not count as reused") {
+  TestSwarm swarm;
+  swarm.prefix_cache = true;
+  TestNode& node = swarm.start("0:4", R"("device": "cpu,cpu")");
+  const Tensor prompt = random_tensor({1, 100, width}, 1);
+  for (int i = 0; i < 2; ++i) swarm.blocks().open_session().step(prompt);
+  CHECK(swarm.info(node).reused_tokens == 96);
+  node.crash("device 1");
+  InferenceSession session = swarm.blocks().open_session();
+  session.step(prompt);
+  CHECK(session.reused_tokens() == 0);
+  CHECK(swarm.info(node).reused_tokens == 96);
+}
+
 TEST_CASE("a crash on the second device spares the sessions of the first") {
   TestSwarm swarm;
   TestNode& node = swarm.start("0:4", R"("device": "cpu,cpu")");

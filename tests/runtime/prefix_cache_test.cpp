@@ -62,16 +62,20 @@ struct SummingDevice {
 
   /// In a session of its own. Returns how many tokens were reused.
   std::uint64_t prompt(const Values& input) {
-    const std::uint64_t before = cache.reused_tokens();
+    const std::uint64_t before = reused_tokens;
     const CacheId id = open();
     CHECK(step(id, {{0, 0, static_cast<int>(input.size())}}, input) == running_sums(input));
     close(id);
-    return cache.reused_tokens() - before;
+    return reused_tokens - before;
   }
 
   Tensor run(Task task) {
     const int tokens = cache.tokens_to_compute(task, std::min(slice, task.tokens()));
-    if (tokens == 0) return cache.reuse(task);
+    if (tokens == 0) {
+      const Tensor kept = cache.reuse(task);
+      reused_tokens += kept.size(0);
+      return kept;
+    }
     const RaggedInput front = RaggedInput{task.rows, task.input}.take(tokens);
     task.rows = front.rows;
     task.input = front.hidden;
@@ -110,6 +114,7 @@ struct SummingDevice {
   Key root{};
   int slice = 50;
   CacheId last_id = 0;
+  std::uint64_t reused_tokens = 0;
   std::map<PageId, std::array<float, page_tokens>> pages;
   std::size_t most_unfinished;
   CacheLedger ledger;
@@ -157,7 +162,7 @@ TEST_CASE_FIXTURE(SummingDevice, "a rewind into a shared page leaves it as it wa
   step(editor, {{0, 0, 64}}, text(64));
   CHECK(step(editor, {{0, 2, 1}}, {100}) == Values{103});
   CHECK(step(editor, {{0, 0, 65}}, text(65)) == running_sums(text(65)));
-  CHECK(cache.reused_tokens() == 128);
+  CHECK(reused_tokens == 128);
 }
 
 TEST_CASE_FIXTURE(SummingDevice, "a step that starts within a page, or in a later row, hits too") {
@@ -167,7 +172,7 @@ TEST_CASE_FIXTURE(SummingDevice, "a step that starts within a page, or in a late
   Values input = text(5, 500);
   std::ranges::copy(text(86, 11), std::back_inserter(input));
   CHECK(step(id, {{0, 0, 5}, {1, 10, 86}}, input).back() == 96 * 97 / 2);
-  CHECK(cache.reused_tokens() == 86);
+  CHECK(reused_tokens == 86);
 }
 
 TEST_CASE("the prefix that was used longest ago goes first, and from its end") {
@@ -224,7 +229,7 @@ TEST_CASE("every output is right through any hits, rewinds, reorders and evictio
       REQUIRE(device.step(ids.at(session), {{index, position, static_cast<int>(input.size())}},
                           input, reorder) == Values(sums.begin() + position, sums.end()));
     }
-    CHECK(device.cache.reused_tokens() > 0);
+    CHECK(device.reused_tokens > 0);
   }
 }
 

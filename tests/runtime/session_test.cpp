@@ -62,6 +62,7 @@ TEST_CASE_FIXTURE(OpenSession,
   run_task();
   const auto prompt = reply<StepDone>();
   CHECK((prompt.took == 5ms && prompt.reused == 32));
+  CHECK(host.reused_tokens == 64);
   now += 2ms;
   run_task();
   const auto token = reply<StepDone>();

@@ -125,6 +125,7 @@ TEST_CASE_FIXTURE(SplitSession, "tokens are reused only if every device had them
   finish_with(Reused{hidden(64)});
   run_task();
   CHECK(reply<StepDone>().reused == 32);
+  CHECK(host.reused_tokens == 32);
 }
 
 TEST_CASE_FIXTURE(SplitSession, "a failure on one device ends the session on all") {

@@ -39,6 +39,8 @@ struct FakeHost : Host {
     return cache;
   }
 
+  void note_reused(std::uint64_t tokens) override { reused_tokens += tokens; }
+
   Guarded<AdapterShelf>& adapter_shelf() override { return shelf; }
   Guarded<ActivationCache>& activation_cache() override { return activations; }
 
@@ -73,6 +75,7 @@ struct FakeHost : Host {
   BlockShares shares;
   bool reaches_others = true;
   Ticket tickets = 0;
+  std::uint64_t reused_tokens = 0;
   Lease cache = std::make_shared<int>();
   std::vector<Reservation> reservations;
   std::deque<std::pair<Ticket, Task>> tasks;
