@@ -33,8 +33,10 @@ void run_status(const StatusFlags& flags) {
   const std::vector<Peer> peers = look_at(*swarm);
   const std::vector<NodeExperts> hosts = list_experts(*swarm, peers);
   if (flags.json) {
-    print_json(
-        {{"models", models_as_json(Overview::of(peers))}, {"experts", experts_as_json(hosts)}});
+    const Overview overview = Overview::of(peers);
+    print_json({{"models", models_as_json(overview)},
+                {"others", others_as_json(overview)},
+                {"experts", experts_as_json(hosts)}});
     return;
   }
   const TextStyle style = TextStyle::of_output();

@@ -34,7 +34,9 @@ std::string_view Overview::Node::state() const {
 }
 
 std::optional<double> Overview::Node::progress() const {
-  if (silence || info.record.state != NodeState::joining || !info.record.model) return std::nullopt;
+  if (silence || info.record.state != NodeState::joining) return std::nullopt;
+  // A node names its model only once it has read the checkpoint's headers.
+  if (!info.record.model && info.record.experts > 0) return std::nullopt;
   constexpr double steps = 10000;
   return std::round(info.progress * steps) / steps;
 }

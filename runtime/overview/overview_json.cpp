@@ -63,6 +63,8 @@ Json list_models(const Overview& overview, Describe describe) {
 
 Json models_as_json(const Overview& overview) { return list_models(overview, for_status); }
 
+Json others_as_json(const Overview& overview) { return list_nodes(overview.others, for_status); }
+
 std::string overview_for_page(const Overview& overview) {
   const Json all{{"models", list_models(overview, for_page)},
                  {"others", list_nodes(overview.others, for_page)}};

@@ -229,3 +229,21 @@ def test_a_node_shows_its_progress_through_a_download_that_stalls(swarm, hub):
     node.wait_ready()
     (model,) = json.loads(swarm.run("status", json=True).stdout)["models"]
     assert [(each["state"], each["progress"]) for each in model["nodes"]] == [("online", None)]
+
+
+def test_a_node_shows_as_joining_while_it_reads_the_headers(swarm, hub):
+    swarm.start(name="gate").wait_ready()
+    stall = hub.inject(file=".safetensors", at_least=1, cut_after=0, hold=True)
+    node = swarm.start(MODEL, blocks="0:2", name="slow", update_period="10m", expiration="30m")
+    assert stall.reached.wait(60)
+
+    def others():
+        return {
+            each["name"]: (each["state"], each["progress"]) for each in swarm.status()["others"]
+        }
+
+    wait_for("the node to be listed", lambda: "slow" in others())
+    assert others() == {"gate": ("online", None), "slow": ("joining", 0)}
+    stall.release.set()
+    node.wait_ready()
+    assert others() == {"gate": ("online", None)}
