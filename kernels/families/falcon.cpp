@@ -93,6 +93,7 @@ private:
       attention_.has_coarse_slopes = true;
     } else {
       rotary_ = read_rotary(config, shape.head_size, shape.context_length);
+      shape.context_length = stretched_context(config, shape.context_length);
     }
   }
 

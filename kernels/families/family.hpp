@@ -47,5 +47,7 @@ Activation read_activation(const Config& config, const std::string& key, const c
 /// From either spelling: "rope_parameters", or "rope_theta" and "rope_scaling".
 Rotary read_rotary(const Config& config, int head_size, int context_length,
                    double usual_theta = 10000);
+/// The config's own context, or as far as YaRN stretches the trained one if that is further.
+int stretched_context(const Config& config, int context_length);
 
 }  // namespace floret

@@ -48,6 +48,7 @@ Llama::Llama(const Config& config, const LlamaDefaults& defaults)
   norm_epsilon = config.number("rms_norm_eps", defaults.norm_epsilon);
   tied = config.flag("tie_word_embeddings", false);
   rotary_ = read_rotary(config, shape.head_size, shape.context_length, defaults.rope_theta);
+  shape.context_length = stretched_context(config, shape.context_length);
 }
 
 void Llama::use_window(int window, int first) {

@@ -39,9 +39,13 @@ double yarn_amplitude(const Config& rope, double factor) {
       as_ratio ? growth(rope.number("mscale")) / growth(rope.number("mscale_all_dim")) : growth(1));
 }
 
+double yarn_factor(const Config& rope, int trained, int context) {
+  return rope.number("factor", static_cast<double>(context) / trained);
+}
+
 /// The same idea, blended by index rather than by turns, and with a gain.
 void scale_as_yarn(Rotary& rotary, const Config& rope, double theta, int trained, int context) {
-  const double factor = rope.number("factor", static_cast<double>(context) / trained);
+  const double factor = yarn_factor(rope, trained, context);
   const auto half = static_cast<double>(rotary.frequencies.size());
   const auto index_making = [&](const std::string& key, double fallback) {
     const double turns = rope.has_nonzero(key) ? rope.number(key) : fallback;
@@ -70,6 +74,13 @@ Config find_rope_section(const Config& config) {
   return rope.has("full_attention") ? rope.section("full_attention") : rope;
 }
 
+std::string kind_key_of(const Config& rope) { return rope.spelling({"rope_type", "type"}); }
+
+int trained_context(const Config& config, const Config& rope, int context_length) {
+  const std::string key = "original_max_position_embeddings";
+  return config.size(key, rope.size(key, context_length));
+}
+
 }  // namespace
 
 Rotary read_rotary(const Config& config, int head_size, int context_length, double usual_theta) {
@@ -94,9 +105,8 @@ Rotary read_rotary(const Config& config, int head_size, int context_length, doub
     rotary.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
   }
 
-  const std::string trained_key = "original_max_position_embeddings";
-  const int trained = config.size(trained_key, rope.size(trained_key, context_length));
-  const std::string kind_key = rope.spelling({"rope_type", "type"});
+  const int trained = trained_context(config, rope, context_length);
+  const std::string kind_key = kind_key_of(rope);
   const std::string kind = rope.text(kind_key, "default");
   if (kind == "linear") {
     scale_linearly(rotary, rope);
@@ -108,6 +118,15 @@ Rotary read_rotary(const Config& config, int head_size, int context_length, doub
     rope.reject(kind_key, "Floret has only default, linear, llama3 and yarn");
   }
   return rotary;
+}
+
+// Qwen's users are told to add YaRN and to leave max_position_embeddings as it is.
+int stretched_context(const Config& config, int context_length) {
+  const Config rope = find_rope_section(config);
+  if (rope.text(kind_key_of(rope), "default") != "yarn") return context_length;
+  const int trained = trained_context(config, rope, context_length);
+  const double stretched = trained * yarn_factor(rope, trained, context_length);
+  return static_cast<int>(std::clamp<double>(stretched, context_length, Config::size_limit));
 }
 
 }  // namespace floret

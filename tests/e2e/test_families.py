@@ -172,6 +172,19 @@ def test_mistrals_window_is_4096_when_absent_and_none_when_null(tmp_path, checkp
     assert np.abs(expected[0] - expected[1]).max() > 0.01
 
 
+def test_yarn_as_qwen_adds_it_reaches_past_max_position_embeddings(swarm, checkpoints, tmp_path):
+    model = shutil.copytree(checkpoints / "qwen2", tmp_path / "qwen2")
+    config = json.loads((model / "config.json").read_text())
+    config["max_position_embeddings"] = 64
+    config["rope_scaling"] = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    config["rope_theta"] = config.pop("rope_parameters")["rope_theta"]
+    (model / "config.json").write_text(json.dumps(config))
+    swarm.serve(model, ["0:4"], weights="f32")
+    ids = random_ids(256)
+    logits = remote_logits(swarm, model, as_decoded(ids), legs=1)
+    assert_within(logits, logits_in_transformers(model, ids), 1e-3)
+
+
 def test_an_option_that_is_not_implemented_stops_a_node_by_name(swarm, checkpoints, tmp_path):
     model = shutil.copytree(checkpoints / "qwen2", tmp_path / "qwen2")
     config = json.loads((model / "config.json").read_text())

@@ -67,6 +67,18 @@ TEST_CASE("a model reports its sizes and types") {
   CHECK(wide.block_bytes() >= 2 * stored);
 }
 
+TEST_CASE("YaRN raises the context by its factor, and never lowers it") {
+  const auto context_with = [](const std::string& name, const std::string& scaling) {
+    const Edited edited(name, R"({"rope_scaling": {"type": "yarn", )" + scaling + "}}");
+    return Model(open_checkpoint(edited.path()), {}).shape().context_length;
+  };
+  CHECK(context_with("qwen3", R"("factor": 4, "original_max_position_embeddings": 800)") == 3200);
+  CHECK(context_with("qwen3", R"("factor": 4, "original_max_position_embeddings": 100)") == 1024);
+  CHECK(context_with("qwen3", R"("original_max_position_embeddings": 300)") == 1024);
+  CHECK(context_with("qwen3", R"("factor": 1e30)") == Config::size_limit);
+  CHECK(context_with("falcon", R"("factor": 2)") == 4096);
+}
+
 TEST_CASE("what Floret does not implement is refused by name") {
   check_refused("llama", R"({"model_type": "mamba"})", R"("model_type" is "mamba")");
   check_refused("llama", R"({"quantization_config": {"bits": 4}})", "quantization_config");
