@@ -18,6 +18,7 @@ struct Model::State {
   std::unique_ptr<const Family> family;
   WeightType weight_type = WeightType::f32;
   std::size_t block_bytes = 0;
+  std::size_t bytes_per_token = 0;  // In all blocks.
   std::vector<std::vector<Site>> sites;  // Of each block.
 
   void check_block(int index) const {
@@ -62,6 +63,7 @@ Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions option
     state->family->block(survey, index);
     if (index == 0) state->weight_type = survey.first_type();
     state->block_bytes = std::max(state->block_bytes, survey.bytes());
+    state->bytes_per_token += survey.bytes_per_token();
     state->sites.push_back(survey.sites());
   }
   state_ = std::move(state);
@@ -78,6 +80,10 @@ const ModelShape& Model::shape() const { return state_->family->shape; }
 const ComputeOptions& Model::options() const { return state_->options; }
 WeightType Model::weight_type() const { return state_->weight_type; }
 std::size_t Model::block_bytes() const { return state_->block_bytes; }
+
+std::size_t Model::block_bytes_per_token() const {
+  return state_->bytes_per_token / shape().num_blocks;
+}
 
 // Keys and values need float16's three extra bits more than they need bfloat16's range.
 DType Model::cache_type() const {

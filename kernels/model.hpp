@@ -38,6 +38,8 @@ public:
   std::size_t page_bytes() const;
   /// The memory that one loaded block takes.
   std::size_t block_bytes() const;
+  /// What a token reads of an average block.
+  std::size_t block_bytes_per_token() const;
 
   std::shared_ptr<const Block> load_block(int index) const;
   /// With the low ranks of an adapter's part, but not its prompt.

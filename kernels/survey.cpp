@@ -32,6 +32,17 @@ float speed_of(const Model& model, const SpeedCache& cache) {
   return speed;
 }
 
+/// A client reads the head as fast as this machine's processor reads a block, whatever a node uses.
+double seconds_for_head(const std::shared_ptr<const Checkpoint>& checkpoint, const ModelCard& card,
+                        const NodeConfig& config) {
+  const Model model(checkpoint,
+                    {.weights = config.compute.weights, .threads = config.compute.threads});
+  const ModelShape& shape = model.shape();
+  const double bytes = bytes_per_weight(model.weight_type()) * shape.vocab_size * shape.hidden_size;
+  return bytes / static_cast<double>(model.block_bytes_per_token()) /
+         speed_of(model, speed_cache_of(model, card, config));
+}
+
 MemoryCost cost_of(const NodeConfig& config, const Footprint& footprint, std::size_t devices) {
   const std::uint64_t fixed = memory_needed(config, footprint, 0);
   const std::uint64_t per_block = memory_needed(config, footprint, 1) - fixed;
@@ -103,15 +114,14 @@ Survey take_survey(const NodeConfig& config, const std::stop_token& stop) {
   for (const ComputeOptions& options : devices) {
     if (!options.device.is_cpu()) gpus.push_back(options.device.index);
   }
-  const double head_bytes =
-      bytes_per_weight(model.weight_type()) * shape.vocab_size * shape.hidden_size;
+  const float speed = speed_of(model, speed_cache_of(model, card, config));
   return {.digest = card.digest,
           .num_blocks = shape.num_blocks,
           .at_rest = {.per_block = model.block_bytes()},
           .busy = cost_of(in_slices, footprint, devices.size()),
           .full = cost_of(config, footprint, devices.size()),
-          .blocks_per_second = speed_of(model, speed_cache_of(model, card, config)),
-          .head_in_blocks = head_bytes / static_cast<double>(model.block_bytes()),
+          .blocks_per_second = speed,
+          .head_in_blocks = seconds_for_head(checkpoint, card, config) * speed,
           .gpus = gpus};
 }
 

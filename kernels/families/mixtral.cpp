@@ -15,10 +15,8 @@ public:
 
 private:
   Program load_feed_forward(Loader& loader, int /*index*/) const override {
-    Mixture mixture = loader.mixture({"block_sparse_moe", "w1", "w3", "w2"}, experts_.all,
-                                     shape.hidden_size, inner, activation);
-    mixture.chosen = experts_.chosen;
-    return mixture;
+    return loader.mixture({"block_sparse_moe", "w1", "w3", "w2"}, experts_.all, experts_.chosen,
+                          shape.hidden_size, inner, activation);
   }
 
   ExpertCounts experts_;

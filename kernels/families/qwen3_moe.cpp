@@ -25,8 +25,7 @@ private:
       return Llama::load_feed_forward(loader, index);
     }
     Mixture mixture = loader.mixture({"mlp", "gate_proj", "up_proj", "down_proj"}, experts_.all,
-                                     shape.hidden_size, expert_inner_, activation);
-    mixture.chosen = experts_.chosen;
+                                     experts_.chosen, shape.hidden_size, expert_inner_, activation);
     mixture.renormalises = renormalises_;
     return mixture;
   }

@@ -50,6 +50,7 @@ void Loader::start_packing(ThreadPool& pool, std::optional<DeviceName> device) {
   sites_.clear();
   matrix_bytes_ = 0;
   vector_bytes_ = 0;
+  unchosen_bytes_ = 0;
 }
 
 Linear Loader::fused(const std::vector<Part>& parts, int inputs, Stored stored) {
@@ -67,7 +68,7 @@ Linear Loader::linear(const std::string& module, int inputs, int outputs, Stored
   return fused({{module, outputs}}, inputs, stored);
 }
 
-Mixture Loader::mixture(const MixtureNames& names, int experts, int width, int inner,
+Mixture Loader::mixture(const MixtureNames& names, int experts, int chosen, int width, int inner,
                         Activation activation) {
   // transformers can also save a mixture as it holds it: under "mlp", with its experts stacked.
   const std::string stored = has(names.module + ".gate") || !has("mlp.gate") ? names.module : "mlp";
@@ -89,17 +90,19 @@ Mixture Loader::mixture(const MixtureNames& names, int experts, int width, int i
     return assemble(parts, columns, inputs, {}, type_);
   };
 
-  Mixture mixture;
+  Mixture mixture{.chosen = chosen};
   // It is small, and an error in it would choose other experts.
   mixture.router =
       assemble({{names.module + ".gate", experts}}, {whole(stored + ".gate", width, experts)},
                width, {}, unquantized_type());
+  const std::size_t before_experts = bytes();
   for (int index = 0; index < experts; ++index) {
     GatedMlp& expert = mixture.experts.emplace_back();
     expert.gate_up = layer_of(index, {names.gate, names.up}, "gate_up_proj", width, inner);
     expert.down = layer_of(index, {names.down}, "down_proj", inner, width);
     expert.activation = activation;
   }
+  unchosen_bytes_ += (bytes() - before_experts) / experts * (experts - chosen);
   if (device_) move_to(*device_, mixture);
   return mixture;
 }

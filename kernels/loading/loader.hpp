@@ -50,6 +50,8 @@ public:
 
   /// The memory that the weights asked for take.
   std::size_t bytes() const { return matrix_bytes_ + vector_bytes_; }
+  /// What a token reads of them: of a mixture's experts, only those that it chooses.
+  std::size_t bytes_per_token() const { return bytes() - unchosen_bytes_; }
   /// The type of the first matrix asked for.
   WeightType first_type() const { return first_type_.value_or(WeightType::f32); }
   /// What they are read from.
@@ -64,7 +66,7 @@ public:
   Linear fused(const std::vector<Part>& parts, int inputs, Stored stored = {});
   Linear linear(const std::string& module, int inputs, int outputs, Stored stored = {});
   /// The router and the experts, which may be stored one by one or stacked.
-  Mixture mixture(const MixtureNames& names, int experts, int width, int inner,
+  Mixture mixture(const MixtureNames& names, int experts, int chosen, int width, int inner,
                   Activation activation);
   /// One column for each token.
   TokenColumns vocabulary(const std::string& module, int width, int tokens);
@@ -113,6 +115,7 @@ private:
   std::vector<Site> sites_;
   std::size_t matrix_bytes_ = 0;
   std::size_t vector_bytes_ = 0;
+  std::size_t unchosen_bytes_ = 0;
   ThreadPool* pool_ = nullptr;  ///< Null during the survey.
   std::optional<DeviceName> device_;
   std::shared_ptr<std::byte> memory_;
