@@ -6,6 +6,7 @@
 #include "kernels/gpus.hpp"
 #include "kernels/survey.hpp"
 #include "runtime/base/version.hpp"
+#include "runtime/config/device_choice.hpp"
 #include "runtime/placement/memory.hpp"
 
 namespace floret {
@@ -13,16 +14,14 @@ namespace {
 
 constexpr Duration tick_period = std::chrono::milliseconds(200);
 
-DeviceName gpu(std::size_t index) { return {DeviceName::Kind::cuda, static_cast<int>(index)}; }
-
 // A later reading would leave out what its own nodes hold.
 std::vector<std::uint64_t> gpu_memory_at_start() {
   std::vector<std::uint64_t> free(count_gpus());
-  for (std::size_t index = 0; index < free.size(); ++index) {
+  for (const DeviceName gpu : first_gpus(count_gpus())) {
     try {
-      free[index] = free_gpu_memory(gpu(index));
+      free[gpu.index] = free_gpu_memory(gpu);
     } catch (const std::exception& error) {
-      log::warn("cannot use {}: {}", to_string(gpu(index)), error.what());
+      log::warn("cannot use {}: {}", to_string(gpu), error.what());
     }
   }
   return free;
@@ -98,7 +97,7 @@ private:
 
   AgentReport report() const {
     std::vector<std::string> devices{"cpu"};
-    for (std::size_t i = 0; i < gpu_memory_.size(); ++i) devices.push_back(to_string(gpu(i)));
+    for (const DeviceName gpu : first_gpus(count_gpus())) devices.push_back(to_string(gpu));
     return {.protocol = protocol_version,
             .version = std::string(release_version()),
             .instance = instance_,

@@ -11,6 +11,7 @@ public:
        int max_batch_size)
       : self_(self),
         context_(std::move(context)),
+        work_(work),
         name_(std::move(name)),
         pool_({config().min_batch_size, config().max_batch_wait, max_batch_size}),
         lane_(context_->stations.at(device).staging(work),
@@ -50,7 +51,7 @@ private:
     const double seconds = to_seconds(config().stats_report_interval);
     const std::size_t queued = pool_.size() + totals.waiting;
     // Most of a node's pools are idle most of the time.
-    if (totals.batches != before.batches || queued > 0 || name_.starts_with("inference")) {
+    if (totals.batches != before.batches || queued > 0 || work_ == Work::inference) {
       log::info("pool {}: {:.1f} batches/s, {:.1f} tokens/s, {} queued", name_,
                 static_cast<double>(totals.batches - before.batches) / seconds,
                 static_cast<double>(totals.tokens - before.tokens) / seconds, queued);
@@ -65,6 +66,7 @@ private:
 
   Handle::pointer self_;
   Context context_;
+  Work work_;
   std::string name_;
   TaskPool pool_;
   Staging::Lane lane_;

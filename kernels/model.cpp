@@ -18,7 +18,7 @@ struct Model::State {
   std::unique_ptr<const Family> family;
   WeightType weight_type = WeightType::f32;
   std::size_t block_bytes = 0;
-  std::size_t bytes_per_token = 0;  // In all blocks.
+  std::size_t bytes_per_token = 0;       // In all blocks.
   std::vector<std::vector<Site>> sites;  // Of each block.
 
   void check_block(int index) const {
@@ -67,12 +67,6 @@ Model::Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions option
     state->sites.push_back(survey.sites());
   }
   state_ = std::move(state);
-}
-
-Model Model::on(DeviceName device) const {
-  ComputeOptions options = state_->options;
-  options.device = device;
-  return {state_->checkpoint, options};
 }
 
 Repository& Model::repository() const { return state_->checkpoint->repository(); }

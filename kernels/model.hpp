@@ -24,9 +24,6 @@ public:
   /// Refuses an unknown architecture, and an option that changes the maths and that Floret lacks.
   Model(std::shared_ptr<const Checkpoint> checkpoint, ComputeOptions options);
 
-  /// The same model, whose blocks, adapters and engines are on another device. They do not mix.
-  Model on(DeviceName device) const;
-
   Repository& repository() const;
   const ModelShape& shape() const;
   const ComputeOptions& options() const;

@@ -10,14 +10,6 @@ namespace {
 
 constexpr std::size_t most_devices = 64;
 
-std::vector<DeviceName> first_gpus(int count) {
-  std::vector<DeviceName> gpus;
-  while (std::ssize(gpus) < count) {
-    gpus.push_back({DeviceName::Kind::cuda, static_cast<int>(gpus.size())});
-  }
-  return gpus;
-}
-
 std::vector<DeviceName> name_devices(const NodeConfig& config,
                                      const std::function<int()>& count_gpus) {
   if (config.devices) {
@@ -29,6 +21,14 @@ std::vector<DeviceName> name_devices(const NodeConfig& config,
 }
 
 }  // namespace
+
+std::vector<DeviceName> first_gpus(int count) {
+  std::vector<DeviceName> gpus;
+  while (std::ssize(gpus) < count) {
+    gpus.push_back({DeviceName::Kind::cuda, static_cast<int>(gpus.size())});
+  }
+  return gpus;
+}
 
 std::vector<DeviceName> parse_devices(std::string_view text) {
   std::vector<DeviceName> devices;

@@ -6,6 +6,8 @@
 
 namespace floret {
 
+std::vector<DeviceName> first_gpus(int count);
+
 /// Names with commas between them. A bare "cuda" gives none, which stands for every GPU.
 std::vector<DeviceName> parse_devices(std::string_view text);
 

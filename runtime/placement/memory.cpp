@@ -69,6 +69,12 @@ std::uint64_t scratch_bytes(const NodeConfig& config, const Footprint& model) {
   return scratch_widths * sizeof(float) * model.shape.hidden_size * config.max_batch_size;
 }
 
+std::uint64_t bytes_for(const NodeConfig& config, const Footprint& model,
+                        const MemoryPlan::Share& share) {
+  return share.blocks * model.block_bytes + share.cache_pages * model.page_bytes +
+         scratch_bytes(config, model);
+}
+
 /// What each device may spend on blocks, cache and scratch.
 std::vector<std::uint64_t> budgets_of(const NodeConfig& config, const Footprint& model,
                                       std::span<const DeviceMemory> devices) {
@@ -158,9 +164,7 @@ public:
 
 private:
   std::uint64_t need(const MemoryPlan::Share& share) const {
-    if (share.blocks == 0) return 0;
-    return share.blocks * model_.block_bytes + share.cache_pages * model_.page_bytes +
-           scratch_bytes(config_, model_);
+    return share.blocks == 0 ? 0 : bytes_for(config_, model_, share);
   }
 
   std::string advice(std::uint64_t needed, int blocks) const {
@@ -198,8 +202,7 @@ std::uint64_t resident_memory() {
 }
 
 std::uint64_t memory_needed(const NodeConfig& config, const Footprint& model, int blocks) {
-  return blocks * model.block_bytes + cache_pages_for(config, model, blocks) * model.page_bytes +
-         scratch_bytes(config, model);
+  return bytes_for(config, model, {blocks, cache_pages_for(config, model, blocks)});
 }
 
 std::uint64_t memory_needed(const NodeConfig& config, const ExpertSchema& schema,

@@ -165,7 +165,8 @@ void Session::advance(const Stage& stage, Passage& passage, const Outcome& outco
   const auto* hit = std::get_if<Reused>(&outcome);
   const Tensor& output =
       passage.outputs.emplace_back(hit ? hit->output : std::get<Tensor>(outcome));
-  if (!hit) std::fill_n(passage.running.is_reused.begin() + passage.answered, output.size(0), false);
+  if (!hit)
+    std::fill_n(passage.running.is_reused.begin() + passage.answered, output.size(0), false);
   passage.answered += static_cast<std::uint32_t>(output.size(0));
   passage.rest.take(static_cast<int>(output.size(0)));
   if (!passage.rest.empty()) submit_rest(stage, passage, now);

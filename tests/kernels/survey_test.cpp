@@ -7,7 +7,8 @@
 namespace floret::test {
 namespace {
 
-/// With speeds that are known already: 100 blocks a second as a client computes, and 1000 otherwise.
+/// With speeds that are known already: 100 blocks a second as a client computes, and 1000
+/// otherwise.
 double seconds_for_head(const std::string& name, Kernels kernels) {
   const PrivateHome home;
   NodeConfig config;

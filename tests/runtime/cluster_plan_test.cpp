@@ -152,7 +152,8 @@ TEST_CASE("two models on one agent have the same GPUs, or none in common") {
   SUBCASE("there is no other agent") { cluster.machines.pop_back(); }
   const Texts shortfalls = cluster.plan().shortfalls;
   REQUIRE_FALSE(shortfalls.empty());
-  CHECK(shortfalls.front().starts_with("on a:1, n would use cuda:1,cuda:2 and m uses cuda:0,cuda:1"));
+  CHECK(
+      shortfalls.front().starts_with("on a:1, n would use cuda:1,cuda:2 and m uses cuda:0,cuda:1"));
 }
 
 TEST_CASE("a plan that falls short says by how much") {
