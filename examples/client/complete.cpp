@@ -12,8 +12,11 @@ void complete(const std::string& name, const std::string& text) {
   const Tokenizer tokenizer = load_tokenizer(model.repository());
   const std::vector<TokenId> prompt = tokenizer.encode(text);
 
+  GenerationOptions options;
+  options.max_new_tokens = 20;
+  options.end_tokens = model.end_tokens(tokenizer);
   TextStream stream(tokenizer, prompt);
-  generate(model, prompt, {.max_new_tokens = 20, .end_tokens = model.end_tokens(tokenizer)},
+  generate(model, prompt, options,
            [&](const NewToken& token) { std::cout << stream.push(token.id) << std::flush; });
   std::cout << stream.finish() << '\n';
 }

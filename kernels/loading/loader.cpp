@@ -16,6 +16,8 @@ namespace {
 constexpr std::size_t cache_line = 64;
 /// A mapped tensor is read, and given back, in pieces of about this size.
 constexpr std::size_t piece_bytes = 2U << 20U;
+/// The disk reads so many while others are packed; page faults alone would leave it mostly idle.
+constexpr int pieces_ahead = 8;
 
 /// Outputs that lie together both in a stored tensor and in the layer.
 struct Run {
@@ -276,11 +278,18 @@ void Loader::pack(const Columns& columns, const Stored& stored, int first, Packe
   const auto piece_panels = static_cast<int>(divide_up(piece_bytes, panel_bytes));
   const auto runs = find_runs(columns.count, stored, piece_panels * panel_width);
 
+  const auto pieces = static_cast<int>(runs.size());
+  const auto piece_of = [&](const Run& run) {
+    return tensor.bytes().subspan((columns.first + run.from) * column_bytes,
+                                  run.count * column_bytes);
+  };
+  for (int i = 0; i < std::min(pieces_ahead, pieces); ++i) read_ahead(piece_of(runs[i]));
+
   std::atomic<bool> fits = true;
-  pool_->run(static_cast<int>(runs.size()), [&](int task, int) {
+  pool_->run(pieces, [&](int task, int) {
+    if (task + pieces_ahead < pieces) read_ahead(piece_of(runs[task + pieces_ahead]));
     const Run& run = runs[task];
-    const auto piece =
-        tensor.bytes().subspan((columns.first + run.from) * column_bytes, run.count * column_bytes);
+    const auto piece = piece_of(run);
     const PackedMatrix::Source source{piece.data(), tensor.dtype(), column_stride,
                                       stored.inputs_first ? outputs : 1};
     if (!matrix.pack(first + run.to, run.count, source)) fits = false;

@@ -1,5 +1,8 @@
 #include "kernels/storage/mapping.hpp"
 
+#include <algorithm>
+#include <cstdint>
+
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -27,6 +30,16 @@ std::shared_ptr<std::byte> reserve_memory(std::size_t bytes, PageSize pages) {
   // Only advice: a system without huge pages refuses it, and works all the same.
   madvise(start, bytes, pages == PageSize::huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   return {static_cast<std::byte*>(start), [base, length](std::byte*) { munmap(base, length); }};
+}
+
+void read_ahead(std::span<std::byte> range) {
+  // Linux cuts each request to the disk's read-ahead size, which is this by default.
+  constexpr std::size_t request_bytes = 128U << 10U;
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(range.data()) % system_page_bytes();
+  const std::span pages(range.data() - lead, lead + range.size());
+  for (std::size_t done = 0; done < pages.size(); done += request_bytes) {
+    madvise(&pages[done], std::min(request_bytes, pages.size() - done), MADV_WILLNEED);
+  }
 }
 
 void release_memory(std::span<std::byte> range) {

@@ -17,4 +17,7 @@ std::shared_ptr<std::byte> reserve_memory(std::size_t bytes, PageSize pages);
 /// a mapped file is read again.
 void release_memory(std::span<std::byte> range);
 
+/// Has the system start reading a mapped file's range, and does not wait.
+void read_ahead(std::span<std::byte> range);
+
 }  // namespace floret
