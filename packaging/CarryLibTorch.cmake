@@ -2,8 +2,9 @@
 
 file(GET_RUNTIME_DEPENDENCIES LIBRARIES ${LIBTORCH_LIBRARIES}
   RESOLVED_DEPENDENCIES_VAR needed
-  # The driver belongs to the machine, and a name with several homes is the system's in one.
-  PRE_EXCLUDE_REGEXES "^libcuda\\.so" CONFLICTING_DEPENDENCIES_PREFIX twice)
+  # The driver is the machine's own, and a copy of zlib would hide Debian's from libcurl.
+  PRE_EXCLUDE_REGEXES "^lib(cuda|z)\\.so" CONFLICTING_DEPENDENCIES_PREFIX twice)
+# Such a name is the system's for one library, and LibTorch's own for another.
 foreach(name ${twice_FILENAMES})
   list(APPEND needed ${twice_${name}})
 endforeach()

@@ -17,6 +17,16 @@ from floret.swarm import DHT, swarm_of
 DEFAULT_CONTEXT = 2048
 
 
+def context_length(config: Any) -> int:
+    """As the nodes work it out: YaRN may stretch it past the config's own."""
+    own = getattr(config, "max_position_embeddings", getattr(config, "seq_length", None))
+    context: int = own or DEFAULT_CONTEXT
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") != "yarn" or not rope.get("factor"):
+        return context
+    return max(context, int(rope["factor"] * rope.get("original_max_position_embeddings", context)))
+
+
 class Source:
     def __init__(self, model: str | PathLike[str], dht: DHT, revision: str | None) -> None:
         self.name = fspath(model)
@@ -28,9 +38,8 @@ class Source:
             reason = str(error).split(". ")[0]
             raise MistakeError(f"transformers cannot read {self.name}: {reason}") from error
         config.name_or_path = self.name
-        context = getattr(config, "max_position_embeddings", getattr(config, "seq_length", None))
         self.card = self.files.card(
-            config.num_hidden_layers, config.hidden_size, context or DEFAULT_CONTEXT
+            config.num_hidden_layers, config.hidden_size, context_length(config)
         )
         with torch.device("meta"):  # From a copy, in which it notes its choice of kernels.
             self._skeleton = AutoModel.from_config(copy.deepcopy(config))

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import json
+import shutil
 
 import floret
 import pytest
@@ -294,3 +296,19 @@ def test_only_the_ends_are_loaded_and_a_copy_works(load, checkpoints):
 def test_mistakes_are_named(load, mistake, naming):
     with pytest.raises(floret.MistakeError, match=naming):
         mistake(load)
+
+
+def test_yarn_stretches_the_context(lasting_swarm, checkpoints, tmp_path):
+    folder = shutil.copytree(checkpoints / "qwen2", tmp_path / "qwen2")
+    config = json.loads((folder / "config.json").read_text())
+    config["max_position_embeddings"] = 64
+    config["rope_scaling"] = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+    config["rope_theta"] = config.pop("rope_parameters")["rope_theta"]
+    (folder / "config.json").write_text(json.dumps(config))
+    (node,) = lasting_swarm.serve(folder, ["0:4"], threads=1)
+    model = AutoDistributedModelForCausalLM.from_pretrained(folder, initial_peers=[node.address])
+    ids = IDS.flatten().repeat(8)[None, :256]
+    with model.inference_session(max_length=256), torch.no_grad():
+        assert_close(model(ids).logits, base_model(folder)(ids).logits, atol=1e-3, rtol=0)
+    with pytest.raises(floret.MistakeError, match="context of 256"):
+        model.inference_session(max_length=257)
