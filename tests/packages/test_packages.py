@@ -86,13 +86,15 @@ class TestWithoutThePackageManager:
     """One root, which gets its first compiler after the archive and the wheel have worked."""
 
     @pytest.fixture(scope="class")
-    def root(self, new_root):
+    @classmethod
+    def root(cls, new_root):
         root = new_root("archive")
         root.install(LIBRARIES)
         return root
 
     @pytest.fixture(scope="class")
-    def first_output(self, root):
+    @classmethod
+    def first_output(cls, root):
         with root.booted() as run:
             output = run(ARCHIVE, MODEL=MODEL)
         root.install("mv floret 'moved é'")
@@ -128,7 +130,8 @@ class TestWithoutThePackageManager:
 
 class TestTheDeb:
     @pytest.fixture(scope="class")
-    def root(self, new_root):
+    @classmethod
+    def root(cls, new_root):
         root = new_root("deb")
         root.install("sudo apt-get install ./floret_*.deb\nfloret --version\n! command -v cc")
         root.install(DEB)

@@ -33,8 +33,9 @@ def bootstrap(folder):
         *["mmdebstrap", "--quiet", "--variant=apt", "--include=dbus,sudo,systemd-sysv"],
         *[f"--aptopt={option}" for option in apt],
         '--customize-hook=chroot "$1" useradd --create-home user',
-        '--customize-hook=echo "user ALL=NOPASSWD: ALL" >"$1/etc/sudoers.d/user"',
+        '--customize-hook=echo "user ALL=(ALL) NOPASSWD: ALL" >"$1/etc/sudoers.d/user"',
         '--customize-hook=echo "127.0.0.1 localhost bare" >"$1/etc/hosts"',
+        '--customize-hook=echo bare >"$1/etc/hostname"',
         *["bookworm", folder],
     )
 
