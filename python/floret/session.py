@@ -154,15 +154,18 @@ class InferenceSession:
         elif each_block and len(self._legs) != len(self._ranges(None, True)):
             raise MistakeError("ask for hidden states from a session's first step on")
 
-        outputs = [to_array(hidden[is_real])]
+        # Masked indexing is dear for one token, since each step leaves the caches cold.
+        is_padded = sum(counts) < is_real.numel()
+        outputs = [to_array(hidden[is_real] if is_padded else hidden).reshape(-1, hidden.size(2))]
         for index, leg in enumerate(self._legs):
             sources, self._sources[index] = self._sources[index], None
             order = [] if sources is None else sources.tolist()
             outputs.append(leg.step(order, held, counts, outputs[-1]))
         self._is_real = torch.cat([self._is_real, is_real.cpu()], dim=1)
-        return [
-            pad(to_tensor(each), is_real, hidden) for each in outputs[1 if each_block else -1 :]
-        ]
+        wanted = outputs[1 if each_block else -1 :]
+        if is_padded:
+            return [pad(to_tensor(each), is_real, hidden) for each in wanted]
+        return [to_tensor(each.reshape(hidden.shape).copy()).to(hidden) for each in wanted]
 
     def _open(self, ranges: list[_native.Blocks], rows: int, tokens: int) -> None:
         self._legs = []  # First, to make room.
