@@ -156,7 +156,9 @@ def main() -> None:
     if "python" in parts:
         from bench import python_client  # As slow to import.
 
-        python_client.report(rig, Model("135M", models.smollm()), rounds)
+        disturbance, petals = Disturbance(), options.deps / "petals/bin/python"
+        python_client.report(rig, Model("135M", models.smollm()), petals, rounds)
+        warn_of(disturbance)
     if "size" in parts:
         from bench import size  # As slow to import.
 
