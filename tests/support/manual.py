@@ -2,12 +2,11 @@
 
 import json
 import re
-import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-FENCED = re.compile(r"^ *(`{3,}|~{3,})(.*?)\n(.*?)(?:^ *\1 *$|\Z)", re.M | re.S)
+FENCED = re.compile(r"^( *)(`{3,}|~{3,})(.*?)\n(.*?)(?:^ *\2 *$|\Z)", re.M | re.S)
 
 
 @dataclass(frozen=True)
@@ -20,10 +19,12 @@ class Block:
 
 def blocks_of(page):
     markdown = (ROOT / page).read_text()
-    return [
-        Block(page, markdown.count("\n", 0, at.start()) + 1, at[2].strip(), textwrap.dedent(at[3]))
-        for at in FENCED.finditer(markdown)
-    ]
+    blocks = []
+    for found in FENCED.finditer(markdown):
+        indent, _, language, text = found.groups()
+        line = markdown.count("\n", 0, found.start()) + 1
+        blocks.append(Block(page, line, language.strip(), re.sub(f"(?m)^{indent}", "", text)))
+    return blocks
 
 
 def find_block(page, words):
