@@ -61,7 +61,7 @@ def test_the_digits(offline):
 
 
 @pytest.mark.real_model
-def test_the_demo_and_the_tests(online, offline):
+def test_the_demo_and_the_tests(online):
     # One folder stands for pytest's share of the suite, which is what runs this.
     online.type("export PYTEST_ADDOPTS=tests/bench")
     demo, tests = online.run(example("README.md", "scripts/demo"))
@@ -69,6 +69,10 @@ def test_the_demo_and_the_tests(online, offline):
     assert "Status: SUCCESS" in tests
     assert " passed" in tests
 
+
+def test_running_a_part_of_the_tests(offline):
+    fixtures = os.environ["FLORET_FIXTURES"]
+    offline.type(f"scripts/build floret test_actors && cp -rT '{fixtures}' build/fixtures")
     _, doctests, pytests = offline.run(example("docs/development.md", "--test-case"))
     assert re.search(r"test cases: +[1-9]", doctests)
     assert " passed" in pytests
