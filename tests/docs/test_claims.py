@@ -52,7 +52,7 @@ def test_a_page_that_a_script_runs_has_its_script():
 def test_no_kind_of_fence_hides_a_block(tmp_path, monkeypatch):
     monkeypatch.setattr(manual, "ROOT", tmp_path)
     (tmp_path / "page.md").write_text(
-        "```\n bare\n```\n1. Step\n\n   ```sh\n   a\n     b\n   ```\n~~~c\n```\n~~~\n```json\nopen\n"
+        "```\n bare\n```\n1. Do\n\n   ```sh\n   a\n     b\n   ```\n~~~c\n```\n~~~\n```json\nopen\n"
     )
     assert [(block.line, block.language, block.text) for block in blocks_of("page.md")] == [
         (1, "", " bare\n"),

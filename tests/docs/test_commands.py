@@ -82,9 +82,8 @@ def test_the_map_of_status(machines, ten_blocks):
 
 
 def test_the_ready_line_and_the_json_of_status(shell):
-    ready = shell.type("floret serve $MODEL --blocks 0:10 &")
+    ready = shell.type("floret serve $MODEL --blocks 0:10 --expert-uids ffn.3.17 --hidden-dim 8 &")
     assert ready == example("docs/nodes.md", "ready ")
-    shell.type("floret serve --expert-uids ffn.3.17 --hidden-dim 16 &")
     assert shape(shell.status()) == shape(json.loads(example("docs/commands.md", '"coverage"')))
 
 
