@@ -13,7 +13,9 @@ target_compile_options(floret_mixture PRIVATE -O0)
 # What other projects link: the three layers whole, and <floret/client.hpp>.
 add_library(floret_library SHARED
   $<TARGET_OBJECTS:floret_runtime> $<TARGET_OBJECTS:floret_kernels> $<TARGET_OBJECTS:floret_client>)
-target_link_libraries(floret_library PRIVATE floret_client)
+target_link_libraries(floret_library PRIVATE floret_client INTERFACE fmt::fmt)
+# For the newer libstdc++ that may lie beside LibTorch.
+target_link_directories(floret_library INTERFACE ${LIBTORCH}/lib)
 target_include_directories(floret_library INTERFACE
   "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}>")
 # Programs are compiled against one release's headers, so each release has a name of its own.

@@ -42,7 +42,10 @@ class Source:
             config.num_hidden_layers, config.hidden_size, context_length(config)
         )
         with torch.device("meta"):  # From a copy, in which it notes its choice of kernels.
-            self._skeleton = AutoModel.from_config(copy.deepcopy(config))
+            # A config must not be able to name code for transformers to fetch.
+            self._skeleton = AutoModel.from_config(
+                copy.deepcopy(config), trust_remote_code=False, attn_implementation="eager"
+            )
         self._prefix = self._skeleton.base_model_prefix + "."
 
     def __deepcopy__(self, _: object) -> Self:

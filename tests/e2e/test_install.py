@@ -52,7 +52,9 @@ def test_it_has_completions_and_licences(prefix):
 def test_another_project_finds_the_client(prefix, swarm, tmp_path):
     project, model, text = tmp_path / "project", "openai-community/gpt2", "The capital of France is"
     source = prefix / "share/doc/floret/examples/client"
-    subprocess.run(["cmake", "-S", source, "-B", project, f"-DCMAKE_PREFIX_PATH={prefix}"], check=True)
+    # Without CMake's run path, the program is as its project would install it.
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_SKIP_RPATH=ON"]
+    subprocess.run(["cmake", "-S", source, "-B", project, *settings], check=True)
     subprocess.run(["cmake", "--build", project], check=True)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)

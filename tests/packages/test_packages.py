@@ -160,15 +160,21 @@ class TestTheDeb:
             wait_for("the agent", lambda: "ready " in run("sudo journalctl -u floret-agent"))
             run('echo "$CLUSTER" >cluster.json\nfloret cluster up cluster.json', CLUSTER=cluster)
             assert run(GENERATE) == answer
+            assert (
+                run(f"sudo -u floret {GENERATE} --swarm-key /etc/floret/agent/swarm.key") == answer
+            )
             run("floret cluster down cluster.json\nsudo systemctl disable --now floret-agent")
 
-    def test_wrong_settings_stop_a_service_and_are_named(self, root):
+    def test_wrong_settings_are_named_and_tried_again(self, root):
+        def journal_has(text):
+            return text in run("sudo journalctl --boot -u floret-serve")
+
         with root.booted() as run:
             run("""echo '{"modle": "x"}' | sudo tee /etc/floret/serve.json""")
             run("sudo systemctl restart floret-serve")
-            state = "systemctl is-failed floret-serve || true"
-            wait_for("the failure", lambda: run(state) == "failed\n")
-            assert "modle" in run("sudo journalctl -u floret-serve")
+            wait_for("the complaint", lambda: journal_has("modle"))
+            run("sudo cp /usr/share/floret/settings/serve.json /etc/floret")
+            wait_for("the node", lambda: journal_has("ready 127.0.0.1:7470"))
 
     def test_an_upgrade_keeps_settings_and_a_purge_keeps_keys(self, root):
         process = "systemctl show --property=MainPID --value floret-serve"
@@ -179,11 +185,12 @@ class TestTheDeb:
             run("sudo -u floret floret status")
             old_process, old_key = run(process), run(key)
 
-            run("sudo dpkg --install floret_*.deb")
+            run("sudo systemctl mask floret-agent\nsudo dpkg --install floret_*.deb")
             assert run(process) not in (old_process, "0\n")
             assert "kept" in run("sudo cat /etc/floret/serve.json")
 
             run("sudo dpkg --purge floret")
             assert run(process) == "0\n"
-            assert run("find /etc /usr/bin /usr/lib /usr/include -name 'floret?*' -o -name serve.json") == ""
+            assert run("sudo find /etc /usr -name 'floret?*' -type f -o -name serve.json") == ""
+            assert run("ls /etc/systemd/system/multi-user.target.wants").count("floret") == 0
             assert run(key) == old_key

@@ -75,7 +75,9 @@ class DebianRoot:
         self.install("sudo apt-get update")
 
     def install(self, script, **variables):
-        variables |= {"PIP_CERT": "/srv/authorities.crt", **outside_settings()[1]}
+        # Its /tmp is in memory, and too small for PyTorch's wheels.
+        variables |= {"TMPDIR": "/var/tmp", "PIP_CERT": "/srv/authorities.crt"}
+        variables |= outside_settings()[1]
         return run_script([*self._nspawn, "--resolv-conf=replace-host"], script, variables)
 
     @contextlib.contextmanager

@@ -1,7 +1,7 @@
 #pragma once
 
-// The C++ client. What docs/library.md and docs/experts.md name stays as it is in later releases;
-// the paths below, and whatever else they declare, may change.
+// The C++ client. docs/library.md lists the names that stay in later releases; the paths below,
+// and whatever else they declare, may change.
 
 // IWYU pragma: begin_exports
 #include "client/benchmark.hpp"
