@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include <CLI/CLI.hpp>
@@ -7,6 +8,7 @@
 #include "apps/completion/scripts.hpp"
 #include "apps/help_examples.hpp"
 #include "apps/train_config.hpp"
+#include "runtime/base/contains.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/version.hpp"
 
@@ -163,6 +165,21 @@ void add_bench(CLI::App& app, Command& chosen) {
   command.add_flag("--json", added.second.json, "Print JSON");
 }
 
+void add_verify(CLI::App& app, Command& chosen) {
+  const auto [command, flags] = add_command<VerifyFlags>(
+      app, chosen, "verify", "Find the nodes that compute wrongly", run_verify);
+  // It computes as each node does, so it has no use for a client's own choices.
+  std::vector<Option> options = model_options(flags.model);
+  std::erase_if(options, [](const Option& each) {
+    return contains(std::array{"adapter", "allow_mixed", "compression", "kernels", "weights"},
+                    each.name);
+  });
+  add_options(command, options);
+  command.get_option("MODEL")->required();
+  command.add_flag("--local", flags.local, "Compute every block here, even if replicas agree");
+  command.add_flag("--json", flags.json, "Print JSON");
+}
+
 void add_fetch(CLI::App& app, Command& chosen) {
   const auto added = add_command<FetchFlags>(app, chosen, "fetch",
                                              "Download and pack ahead, for offline use", run_fetch);
@@ -315,6 +332,7 @@ Command parse_command_line(int argc, const char* const* argv) {
   add_perplexity(app, chosen);
   add_configured(app, chosen, "train", "Fine-tune through the swarm", train_options, run_train);
   add_bench(app, chosen);
+  add_verify(app, chosen);
   add_small_commands(app, chosen);
   add_fetch(app, chosen);
   add_api(app, chosen);

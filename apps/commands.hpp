@@ -78,6 +78,12 @@ struct BenchFlags {
   bool json = false;
 };
 
+struct VerifyFlags {
+  ModelFlags model;
+  bool local = false;
+  bool json = false;
+};
+
 struct FetchFlags {
   std::string model;
   std::optional<BlockRange> blocks;
@@ -122,6 +128,7 @@ void run_generate(const GenerateFlags& flags);
 void run_chat(const ChatFlags& flags);
 void run_perplexity(const PerplexityFlags& flags);
 void run_bench(const BenchFlags& flags);
+void run_verify(const VerifyFlags& flags);
 void run_tokenize(const std::string& model);
 void run_fetch(const FetchFlags& flags);
 void run_status(const StatusFlags& flags);

@@ -54,6 +54,11 @@ constexpr auto examples = std::to_array<Example>({
     {"floret bench", "Time eight sessions at once",
      "floret bench HuggingFaceTB/SmolLM2-135M-Instruct --concurrency 8 --json"},
 
+    {"floret verify", "Check every node of a model",
+     "floret verify HuggingFaceTB/SmolLM2-135M-Instruct"},
+    {"floret verify", "Check one node against this machine",
+     "floret verify HuggingFaceTB/SmolLM2-135M-Instruct --allow 127.0.0.1:7470 --local"},
+
     {"floret tokenize", "Print the ids of a text",
      R"(printf "Hello, world" | floret tokenize gpt2)"},
     {"floret tokenize", "Or of a file", "floret tokenize gpt2 < article.txt"},
