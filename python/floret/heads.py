@@ -10,7 +10,7 @@ from transformers.loss.loss_utils import ForCausalLMLoss, ForSequenceClassificat
 from transformers.modeling_outputs import CausalLMOutputWithPast, SequenceClassifierOutputWithPast
 
 from floret.errors import MistakeError
-from floret.model import AutoDistributedModel, DistributedBase, RemoteCache
+from floret.model import CACHE, AutoDistributedModel, DistributedBase, RemoteCache
 from floret.session import InferenceSession, outside_sessions
 
 # A long answer grows past this while there is room, rather than claiming it all at the start.
@@ -62,6 +62,7 @@ class AutoDistributedModelForCausalLM(_WithHead, GenerationMixin):
         logits_to_keep: int = 0,
         position_ids: torch.Tensor | None = None,
         token_type_ids: torch.Tensor | None = None,
+        cache: Cache | None = None,
     ) -> CausalLMOutputWithPast | tuple[Any, ...]:
         body = self.transformer(
             input_ids,
@@ -73,13 +74,14 @@ class AutoDistributedModelForCausalLM(_WithHead, GenerationMixin):
             output_attentions,
             position_ids=position_ids,
             token_type_ids=token_type_ids,
+            cache=cache,
         )
         logits = self.lm_head(body.last_hidden_state[:, -logits_to_keep:])
         result = CausalLMOutputWithPast(
             loss=None if labels is None else ForCausalLMLoss(logits, labels, logits.size(-1)),
             logits=logits,
-            past_key_values=body.past_key_values,
             hidden_states=body.hidden_states,
+            **{CACHE: body.get(CACHE)},
         )
         return result.to_tuple() if return_dict is False else result
 
@@ -93,8 +95,9 @@ class AutoDistributedModelForCausalLM(_WithHead, GenerationMixin):
         """transformers' own. In a session, `inputs` and the result hold only what is new."""
         if inputs is None:
             inputs = options.pop("input_ids", None)
-        if options.get("past_key_values") is not None:
-            return super().generate(inputs, *arguments, **options)
+        given = [options.pop(name, None) for name in ("cache", "past_key_values")]
+        if caches := [each for each in given if each is not None]:
+            return super().generate(inputs, *arguments, **options | {CACHE: caches[0]})
         if session := session or self.transformer.h.active_session:
             return self._go_on(session, inputs, arguments, options)
         if self._setting("use_cache", arguments, options) is False:
@@ -107,7 +110,7 @@ class AutoDistributedModelForCausalLM(_WithHead, GenerationMixin):
         try:
             result = self._generate_in(session, inputs, arguments, options)
         finally:
-            if not hasattr(result, "past_key_values"):
+            if not hasattr(result, CACHE):
                 session.close()
         return result
 
@@ -125,7 +128,7 @@ class AutoDistributedModelForCausalLM(_WithHead, GenerationMixin):
         arguments: tuple[Any, ...],
         options: dict[str, Any],
     ) -> Any:
-        options = options | {"past_key_values": RemoteCache(session), "use_cache": True}
+        options = options | {CACHE: RemoteCache(session), "use_cache": True}
         with outside_sessions():  # Guidance makes passes of its own, which must not land in one.
             return super().generate(inputs, *arguments, **options)
 

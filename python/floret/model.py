@@ -20,6 +20,8 @@ from floret.session import InferenceSession
 from floret.swarm import DHT, connect, swarm_of
 
 TUNING_MODES = (None, "ptune", "deep_ptune", "lora")
+# transformers renamed `past_key_values` within its version 5. Either name is taken.
+CACHE = "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
 
 
 class RemoteCache(Cache):
@@ -211,6 +213,7 @@ class AutoDistributedModel(DistributedBase):
         return_dict: bool | None = None,
         position_ids: torch.Tensor | None = None,
         token_type_ids: torch.Tensor | None = None,
+        cache: Cache | None = None,
     ) -> BaseModelOutputWithPast | tuple[Any, ...]:
         """Differentiable, unless it has a cache: `use_cache=True`, a past one, or a session."""
         if output_attentions:
@@ -218,7 +221,7 @@ class AutoDistributedModel(DistributedBase):
         if token_type_ids is not None and self.position_embeddings is not None:
             raise MistakeError("token_type_ids are not supported")  # Only GPT-2 reads them.
         vectors = self._look_up(input_ids, inputs_embeds)
-        session = self._session_for(past_key_values, use_cache)
+        session = self._session_for(past_key_values if cache is None else cache, use_cache)
         tokens = vectors.size(1)
         if attention_mask is not None and session:  # It also covers the tokens before.
             attention_mask = attention_mask[:, max(attention_mask.size(1) - tokens, 0) :]
@@ -238,8 +241,8 @@ class AutoDistributedModel(DistributedBase):
         last = self.ln_f(last)
         result = BaseModelOutputWithPast(
             last_hidden_state=last,
-            past_key_values=RemoteCache(session) if session else None,
             hidden_states=(*states, last) if output_hidden_states else None,
+            **{CACHE: RemoteCache(session) if session else None},
         )
         return result.to_tuple() if return_dict is False else result
 

@@ -298,6 +298,16 @@ def test_mistakes_are_named(load, mistake, naming):
         mistake(load)
 
 
+@pytest.mark.parametrize("name", ["past_key_values", "cache"])
+def test_a_cache_goes_by_either_of_transformers_names(load, checkpoints, name):
+    model, reference = load(), base_model(checkpoints / "llama")
+    with torch.no_grad():
+        cache = model(IDS[:, :4], use_cache=True).past_key_values
+        near(model(IDS[:, 4:8], **{name: cache}).logits, reference(IDS).logits[:, 4:8])
+    text = model.generate(IDS, **{name: cache}, **NEW)
+    assert text.tolist() == reference.generate(IDS, **NEW).tolist()
+
+
 def test_yarn_stretches_the_context(lasting_swarm, checkpoints, tmp_path):
     folder = shutil.copytree(checkpoints / "qwen2", tmp_path / "qwen2")
     config = json.loads((folder / "config.json").read_text())
