@@ -44,6 +44,8 @@ def test_missing_blocks_are_named(swarm, checkpoints):
 def interrupt(call):
     """The signal comes from another Python thread, which runs only if the call released the GIL."""
     timer = threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT])
+    # A shell starts its background jobs with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     started = time.monotonic()
     timer.start()
     try:
@@ -51,6 +53,7 @@ def interrupt(call):
             call()
     finally:
         timer.cancel()
+        signal.signal(signal.SIGINT, inherited)
     assert time.monotonic() - started < 60, "it waited out its timeout"
 
 
