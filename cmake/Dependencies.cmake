@@ -6,6 +6,8 @@ find_package(CURL REQUIRED)
 # By full path, so that a copy in LibTorch's folder is not linked in its place.
 find_package(OpenSSL 3 REQUIRED)
 find_path(BOOST_BEAST boost/beast.hpp REQUIRED)
+# CMake 3.25 orders a cached answer's flags differently, so a second build would compile all again.
+unset(libraries_FOUND CACHE)
 pkg_check_modules(libraries REQUIRED IMPORTED_TARGET
   libsodium libutf8proc libzmq oniguruma opendht prometheus-cpp-core)
 find_program(FLATC flatc REQUIRED)
