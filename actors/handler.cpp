@@ -73,6 +73,7 @@ private:
   void submit(Ticket ticket, Task task) override {
     const bool urgent = task.is_decode();
     const PoolActor pool = pool_for(task);
+    task.owner = peer_;
     task.done = completion(ticket, urgent);
     task.submitted = Clock::now();
     if (urgent) {
@@ -84,7 +85,8 @@ private:
 
   Lease reserve(Ticket ticket, int index, CacheClaims claims, Time deadline) override {
     const DeviceActor device = context_->find(index, &Crew::device);
-    tell(device, msg::open_v, box(CacheRequest{claims, deadline, completion(ticket, false)}));
+    tell(device, msg::open_v,
+         box(CacheRequest{claims, deadline, completion(ticket, false), peer_}));
     return {this, [device, claims](void*) {
               for (const auto& [id, claim] : claims) tell(device, msg::close_v, id);
             }};
@@ -94,6 +96,7 @@ private:
     context_->status.update([&](NodeInfo& info) { info.reused_tokens += tokens; });
   }
 
+  const RequestMemory& request_memory() override { return context_->network->request_memory; }
   Guarded<AdapterShelf>& adapter_shelf() override { return context_->adapter_shelf; }
   Guarded<ActivationCache>& activation_cache() override { return context_->activation_cache; }
 
@@ -120,8 +123,9 @@ private:
     }
     const auto turn = static_cast<int>(++large_replies_ % context_->config.sender_threads);
     const SenderActor sender = context_->roster->senders[turn];
+    Lease memory = request_memory().note(peer_, bytes_in(message.tensors));
     tell(sender, std::make_shared<Pending>(context_->network, Caller{peer_, connection},
-                                           std::move(message)));
+                                           std::move(message), std::move(memory)));
   }
 
   bool hand_on(const Endpoint& node, const Message& message) override {

@@ -21,16 +21,20 @@ Device::Device(const Model& model, std::size_t cache_pages, bool keeps_prefixes,
     : engine_(model, cache_pages),
       page_bytes_(model.page_bytes()),
       ledger_(cache_pages),
-      waiting_(ledger_, page_bytes_),
+      waiting_(ledger_, page_bytes_, std::bind_front(&Device::release, this)),
       keeps_prefixes_(keeps_prefixes),
       prefixes_(ledger_, page_bytes_, std::bind_front(&Engine::release_pages, &engine_)),
       find_weights_(std::move(find_weights)) {}
 
 void Device::close(CacheId id, Time now) {
   waiting_.leave(id);
+  release(id);
+  waiting_.review(now);
+}
+
+void Device::release(CacheId id) {
   prefixes_.close(id);
   engine_.release_pages(ledger_.close(id));
-  waiting_.review(now);
 }
 
 Device::Computed Device::run(Batch batch) {

@@ -36,6 +36,7 @@ public:
   std::uint64_t used_bytes() const { return prefixes_.bytes_in_use(); }
 
 private:
+  void release(CacheId id);
   std::optional<Tensor> prepare(Task& task);
   Tensor compute(std::span<const Task> tasks);
   void keep_prefixes(std::span<const Task> steps, const Tensor& output);

@@ -7,6 +7,17 @@
 
 namespace floret {
 
+void CacheLedger::fail_as_gone() {
+  fail(Fault::gone,
+       "the session's cache is gone: it gave way to another client's (see kv_cache_size), or the "
+       "device restarted");
+}
+
+std::size_t CacheLedger::charge_of(CacheId id) const {
+  const auto found = sessions_.find(id);
+  return found == sessions_.end() ? 0 : found->second.charge;
+}
+
 bool CacheLedger::try_open(CacheId id, CacheClaim claim) {
   if (claim.pages() > free_pages() || sessions_.contains(id)) return false;
   sessions_[id] = {claim, claim.pages(), std::vector<Row>(claim.rows, Row(claim.blocks.size()))};
@@ -75,7 +86,7 @@ std::vector<PageId> CacheLedger::adopt(CacheId id, int row, int index,
 
 CacheLedger::Session& CacheLedger::session_of(CacheId id) {
   const auto found = sessions_.find(id);
-  if (found == sessions_.end()) fail(Fault::gone, "the session's cache is gone");
+  if (found == sessions_.end()) fail_as_gone();
   return found->second;
 }
 

@@ -39,10 +39,15 @@ public:
 
   explicit CacheLedger(std::size_t pages) : capacity_(pages) {}
 
+  [[noreturn]] static void fail_as_gone();
+
   std::size_t capacity() const { return capacity_; }
   /// Neither promised nor held.
   std::size_t free_pages() const { return capacity_ - charged_; }
   std::size_t pages_in_use() const { return holders_.size() - unused_.size(); }
+
+  /// 0 for one that is not open.
+  std::size_t charge_of(CacheId id) const;
 
   bool try_open(CacheId id, CacheClaim claim);
   /// Returns the pages that nobody holds any more.

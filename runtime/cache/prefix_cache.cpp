@@ -106,7 +106,7 @@ const PrefixCache::Entry* PrefixCache::find(const Key& key) const {
 Key PrefixCache::key_before(const Task& task, StepRow row) const {
   if (row.position == 0) return task.prefix_root;
   const auto session = sessions_.find(task.cache);
-  if (session == sessions_.end()) fail(Fault::gone, "the session's cache is gone");
+  if (session == sessions_.end()) CacheLedger::fail_as_gone();
   return session->second.at(row.row).keys.at(row.position - 1);
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/cache/waiting_room.hpp"
 
+#include <algorithm>
+
 namespace floret {
 
 std::size_t CacheRequest::pages() const {
@@ -11,22 +13,49 @@ std::size_t CacheRequest::pages() const {
 void WaitingRoom::enter(CacheRequest request, Time now) {
   const bool could_ever_fit = request.pages() <= ledger_.capacity();
   if (!settle(request, could_ever_fit && now < request.deadline && waiting_.size() < capacity)) {
-    waiting_.push_back(std::move(request));
+    waiting_.push_back({std::move(request), now});
   }
 }
 
 void WaitingRoom::leave(CacheId id) {
-  waiting_.remove_if([&](const CacheRequest& request) { return request.claims.contains(id); });
+  waiting_.remove_if([&](const Waiter& waiter) { return waiter.request.claims.contains(id); });
+  tenants_.remove_if([&](const Tenant& tenant) { return tenant.claims.contains(id); });
 }
 
 void WaitingRoom::review(Time now) {
-  waiting_.remove_if(
-      [&](CacheRequest& request) { return settle(request, now < request.deadline); });
+  waiting_.remove_if([&](Waiter& waiter) {
+    if (now - waiter.since >= patience) make_room_for(waiter.request);
+    return settle(waiter.request, now < waiter.request.deadline);
+  });
+}
+
+std::size_t WaitingRoom::pages_of(const Tenant& tenant) const {
+  std::size_t pages = 0;
+  for (const auto& [id, claim] : tenant.claims) pages += ledger_.charge_of(id);
+  return pages;
+}
+
+// While a request within its share does not fit, some other peer must have more than a share. So
+// none who is admitted this way is evicted in turn, unless more peers come.
+void WaitingRoom::make_room_for(const CacheRequest& request) {
+  std::map<PeerId, std::size_t> held{{request.owner, request.pages()}};
+  for (const Tenant& tenant : tenants_) held[tenant.owner] += pages_of(tenant);
+  const std::size_t share = ledger_.capacity() / held.size();
+  if (held[request.owner] > share) return;
+  const auto owners_pages = [&](const Tenant& tenant) { return held[tenant.owner]; };
+  while (request.pages() > ledger_.free_pages()) {
+    const auto newest = std::ranges::max_element(tenants_, {}, owners_pages);
+    if (newest == tenants_.end() || owners_pages(*newest) <= share) return;
+    held[newest->owner] -= pages_of(*newest);
+    for (const auto& [id, claim] : newest->claims) evict_(id);
+    tenants_.erase(newest);
+  }
 }
 
 bool WaitingRoom::settle(CacheRequest& request, bool may_wait) {
   if (request.pages() <= ledger_.free_pages()) {
     for (const auto& [id, claim] : request.claims) ledger_.try_open(id, claim);
+    tenants_.push_front({request.owner, request.claims});
     request.done(Tensor());
     return true;
   }

@@ -61,6 +61,13 @@ void add_adapter(Config& config, Text entry) {
   if (config.adapters.size() > most) refuse("a node may preload {} adapters", most);
 }
 
+void set_request_memory(Config& config, Text size) {
+  // Half of it must hold what sockets buffer in ordinary use.
+  constexpr std::uint64_t least = 64U << 20U;
+  config.request_memory = parse_size(size);
+  if (config.request_memory < least) refuse("{} is less than {}", size, format_size(least));
+}
+
 void set_name(Config& config, Text name) {
   if (name.size() > NodeInfo::longest_name) {
     refuse("a name may have {} bytes, not {}", NodeInfo::longest_name, name.size());
@@ -92,6 +99,9 @@ constexpr auto keys = std::to_array<ConfigKey>({
     {"activation_cache_size", "SIZE",
      "For block inputs that await a backward pass (default: 512MiB)",
      [](Config& c, Text v) { c.activation_cache_size = parse_size(v); }},
+    {"request_memory", "SIZE",
+     "For requests under way, of which one client may take half (default: 2GiB)",
+     set_request_memory},
     {"device", "DEVICE", "cpu, cuda (every GPU), cuda:N, or a list (default: cuda if present)",
      [](Config& c, Text v) { c.devices = parse_devices(v); }},
     {"weights", "TYPE", "native, f32, bf16, f16, int8 or int4 (default: native)",
@@ -127,7 +137,7 @@ constexpr auto keys = std::to_array<ConfigKey>({
      [](Config& c, Text v) { c.prefetch_batches = parse_count(v, 64); }},
     {"sender_threads", "N", "Large replies that are encoded at once (default: 1)",
      [](Config& c, Text v) { c.sender_threads = parse_count(v, 64); }},
-    {"num_handlers", "N", "Requests that handlers work on at once (default: 8)",
+    {"num_handlers", "N", "Peers whose requests are handled at once (default: 8)",
      [](Config& c, Text v) { c.num_handlers = parse_count(v, 1024); }},
 
     {"session_timeout", "TIME", "Ends a session that takes no step (default: 5m)",

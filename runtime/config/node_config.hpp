@@ -13,6 +13,7 @@
 #include "runtime/model/block_range.hpp"
 #include "runtime/model/compute_options.hpp"
 #include "runtime/net/address.hpp"
+#include "runtime/transport/request_memory.hpp"
 #include "runtime/wire/encoding.hpp"
 
 namespace floret {
@@ -41,6 +42,7 @@ struct NodeConfig {
   std::map<std::string, std::string> adapters;  ///< Each name's folder or Hub id.
   std::uint64_t adapter_cache_size = 1U << 30U;
   std::uint64_t activation_cache_size = 512U << 20U;
+  std::uint64_t request_memory = RequestMemory::default_size;
   ExpertConfig experts;
 
   std::optional<Address> listen;

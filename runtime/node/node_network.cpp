@@ -86,10 +86,11 @@ NodeNetwork::NodeNetwork(const NodeConfig& config, Membership member, const Addr
     : membership(std::move(member)),
       state(state_folder),
       dht(membership.key, state.identity().id(), listen),
+      request_memory(config.request_memory),
       transport(membership.key, state.identity()),
       rpc(transport),
       bound{numeric(listen).host, dht.port()} {
-  transport.listen(bound, config.num_handlers);
+  transport.listen(bound, config.num_handlers, request_memory);
   endpoint = {announced(config, membership, {listen.host, dht.port()}), state.identity().id()};
 }
 

@@ -22,6 +22,7 @@ struct NodeNetwork {
   Membership membership;
   SavedState state;
   Dht dht;
+  RequestMemory request_memory;
   Transport transport;
   Rpc rpc;
   Address bound;

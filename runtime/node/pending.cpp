@@ -2,6 +2,7 @@
 
 #include "runtime/base/log.hpp"
 #include "runtime/scheduling/task.hpp"
+#include "runtime/wire/refusal.hpp"
 
 namespace floret {
 
@@ -28,15 +29,8 @@ bool Pending::is_urgent() const {
 void Pending::turn_away(const Failure& cause) {
   const auto network = std::exchange(network_, {}).lock();
   if (!network) return;
-  const auto tell = [&](const Message& news) {
-    network->transport.reply(caller.connection, Parcel(news));
-  };
-  if (const auto* step = message.as<Step>()) {
-    tell({0, SessionEnded{step->session, cause}});
-  } else if (const auto* done = message.as<StepDone>()) {
-    tell({0, SessionEnded{done->session, cause}});
-  } else if (message.id != 0) {
-    tell({message.id, cause});
+  if (const auto news = refusal_of(message.id, message.body, cause)) {
+    network->transport.reply(caller.connection, Parcel(*news));
   }
 }
 

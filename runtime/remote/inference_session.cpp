@@ -50,7 +50,8 @@ InferenceSession::InferenceSession(std::shared_ptr<Swarm> swarm, ModelCard model
     : swarm_(std::move(swarm)),
       model_(std::move(model)),
       options_(std::move(options)),
-      adapter_(std::move(adapter)) {
+      adapter_(std::move(adapter)),
+      inbox_(std::make_shared<Inbox>(sizeof(float) * model_.hidden_size * options_.chunk_tokens)) {
   check_row_count(options_.rows);
   check_context(options_.reserve, model_);
   if (options_.chunk_tokens < 1) refuse("a chunk cannot have {} tokens", options_.chunk_tokens);

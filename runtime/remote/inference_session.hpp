@@ -103,7 +103,7 @@ private:
   ModelCard model_;
   SessionOptions options_;
   RemoteAdapter adapter_;
-  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  std::shared_ptr<Inbox> inbox_;
   std::vector<Stage> stages_;
 
   std::deque<Sent> sent_;

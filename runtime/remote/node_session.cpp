@@ -1,19 +1,33 @@
 #include "runtime/remote/node_session.hpp"
 
+#include <algorithm>
+
 #include "runtime/remote/recovery.hpp"
 #include "runtime/remote/stoppable.hpp"
+#include "runtime/serving/step_order.hpp"
 
 namespace floret {
 namespace {
 
 constexpr std::size_t max_unread = 4096;
+// Those of an epoch that has just ended may still come.
+constexpr int max_unread_of_one_node = 2 * max_steps_ahead;
 // A node opens sessions between batches, and one of those can be long.
 constexpr Duration time_to_open = std::chrono::minutes(2);
 
 }  // namespace
 
 void Inbox::push(Message message) {
+  // Without its output, it is taken for the wrong answer that it is.
+  if (bytes_in(message.tensors) > largest_reply_) message.tensors.clear();
+  const auto is_from_same_node = [fresh = message.as<StepDone>()](const Arrival& earlier) {
+    const auto* done = earlier.message.as<StepDone>();
+    return fresh && done && done->session == fresh->session;
+  };
   std::unique_lock lock(mutex_);
+  if (std::ranges::count_if(messages_, is_from_same_node) >= max_unread_of_one_node) {
+    messages_.erase(std::ranges::find_if(messages_, is_from_same_node));
+  }
   if (messages_.size() >= max_unread) messages_.pop_front();
   const auto* done =
       messages_.emplace_back(std::move(message), Clock::now()).message.as<StepDone>();

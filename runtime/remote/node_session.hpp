@@ -19,11 +19,16 @@ public:
     Time at;
   };
 
+  /// No true reply has more bytes of tensors than `largest_reply`.
+  explicit Inbox(std::size_t largest_reply) : largest_reply_(largest_reply) {}
+
+  /// A node that sends more than it can have been asked for loses its oldest replies.
   void push(Message message);
   /// If `copies_can_wait`, a node's copy of what it handed on does not end the wait by itself.
   std::optional<Arrival> pop(Time deadline, bool copies_can_wait);
 
 private:
+  std::size_t largest_reply_;
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<Arrival> messages_;

@@ -11,7 +11,13 @@ constexpr Duration remembered_for = std::chrono::minutes(2);
 
 bool NodeTable::note_record(const NodeRecord& record, Time now) {
   const PeerId& id = record.endpoint.id;
-  if (entries_.size() >= capacity && !entries_.contains(id)) return false;
+  if (entries_.size() >= capacity && !entries_.contains(id)) {
+    // Or records of nodes that are not there would keep the real ones out.
+    const auto has_failed = [](const auto& item) { return !item.second.failure.empty(); };
+    const auto failed = std::ranges::find_if(entries_, has_failed);
+    if (failed == entries_.end()) return false;
+    entries_.erase(failed);
+  }
   const auto [place, is_new] = entries_.try_emplace(id);
   Entry& entry = place->second;
   // A node that lost its state counts from the start again, so its old self must be let go.

@@ -67,6 +67,7 @@ struct Task {
   std::optional<ExpertUid> expert;
   Tensors further_inputs;
 
+  PeerId owner{};
   std::stop_token cancelled;
   Completion done;
   Time submitted;  ///< A request's later tasks keep its rank, but not this.

@@ -1,5 +1,7 @@
 #include "runtime/scheduling/task_pool.hpp"
 
+#include <algorithm>
+
 namespace floret {
 namespace {
 
@@ -16,12 +18,19 @@ void TaskPool::add(Task task) {
   if (task.tokens() > limits_.max_batch_size) {
     task.done(Error(Fault::mistake, fmt::format("a task of {} tokens exceeds max_batch_size ({})",
                                                 task.tokens(), limits_.max_batch_size)));
-  } else if (tasks_.size() >= limits_.max_tasks) {
+  } else if (is_full_for(task.owner)) {
     task.done(Error(Fault::busy, fmt::format("busy: {} tasks are waiting", tasks_.size())));
   } else {
     const Place place{task.rank, ++added_};
     tasks_.emplace(place, std::move(task));
   }
+}
+
+bool TaskPool::is_full_for(const PeerId& owner) const {
+  if (tasks_.size() >= limits_.max_tasks) return true;
+  const auto is_own = [&](const auto& entry) { return entry.second.owner == owner; };
+  return tasks_.size() >= limits_.max_tasks_of_one &&
+         std::cmp_greater_equal(std::ranges::count_if(tasks_, is_own), limits_.max_tasks_of_one);
 }
 
 std::optional<Batch> TaskPool::form_batch(Time now) {

@@ -12,6 +12,7 @@ struct PoolLimits {
   Duration max_batch_wait{};  ///< but no longer than this.
   int max_batch_size = 2048;  ///< In tokens.
   std::size_t max_tasks = 1024;
+  std::size_t max_tasks_of_one = 512;  ///< One peer.
 };
 
 /// A bounded queue in order of rank, which forms batches.
@@ -35,6 +36,8 @@ public:
   std::size_t size() const { return tasks_.size(); }
 
 private:
+  bool is_full_for(const PeerId& owner) const;
+
   // The number keeps tasks of equal rank in the order in which they came.
   using Place = std::pair<Rank, std::int64_t>;
 

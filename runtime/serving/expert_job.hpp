@@ -9,12 +9,15 @@ class ExpertJob final : public Job {
 public:
   ExpertJob(Host& host, const Caller& caller, const Message& request, Time now);
 
+  Target target() const override { return Target::expert; }
+  std::int64_t size() const override { return bytes_; }
   bool resume(Outcome outcome, Time now) override;
 
 private:
   void begin() override { submit(std::move(task_)); }
 
   Task task_;
+  std::int64_t bytes_ = 0;
 };
 
 }  // namespace floret

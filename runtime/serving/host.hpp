@@ -3,20 +3,19 @@
 #include <memory>
 
 #include "runtime/base/guarded.hpp"
+#include "runtime/base/lease.hpp"
 #include "runtime/cache/activation_cache.hpp"
 #include "runtime/cache/adapter_shelf.hpp"
 #include "runtime/placement/block_shares.hpp"
 #include "runtime/scheduling/task.hpp"
 #include "runtime/transport/caller.hpp"
+#include "runtime/transport/request_memory.hpp"
 #include "runtime/wire/message.hpp"
 
 namespace floret {
 
 /// Names some work when its outcome comes back. Unique within a node.
 using Ticket = std::uint64_t;
-
-/// Gives something back when it is dropped.
-using Lease = std::shared_ptr<void>;
 
 /// What serving a peer needs of the node. Outcomes come later, never from within a call.
 class Host {
@@ -41,6 +40,7 @@ public:
   /// So many of a step's tokens came from the prefix cache, on every device that it passed.
   virtual void note_reused(std::uint64_t tokens) = 0;
 
+  virtual const RequestMemory& request_memory() = 0;
   virtual Guarded<AdapterShelf>& adapter_shelf() = 0;
   /// Refuses a part that does not fit the block.
   virtual HeldPart pack_adapter(int block, const AdapterPart& part) = 0;

@@ -7,6 +7,8 @@ namespace floret {
 /// One forward or backward request, to blocks or to an expert. Making one checks the request.
 class Job {
 public:
+  enum class Target { blocks, expert };
+
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
   virtual ~Job() { cancel_.request_stop(); }
@@ -15,14 +17,15 @@ public:
     return connection == caller_.connection && request == request_;
   }
   Rank rank() const { return rank_; }
-  /// The most that it will hold.
-  std::size_t bytes() const { return bytes_; }
-  /// Of a job that takes turns with the peer's others. An expert's has none, and starts at once.
-  virtual std::int64_t tokens() const { return 0; }
+  virtual Target target() const = 0;
+  /// In tokens for blocks, and in bytes for an expert.
+  virtual std::int64_t size() const = 0;
   bool has_started() const { return ticket_ != 0; }
 
-  void start(Ticket ticket) {
+  /// It ranks from now, so the wait behind its own peer's requests passes nobody else's.
+  void start(Ticket ticket, Time now) {
     ticket_ = ticket;
+    rank_.arrival = now;
     begin();
   }
   /// Takes the last task's output. True once the caller has its answer.
@@ -47,10 +50,11 @@ protected:
   void reply(Tensors tensors) {
     host_.reply(caller_.connection, {request_, Result{}, std::move(tensors)});
   }
-  /// Keeps the node from leaving these blocks, or with none from stopping, for a while.
+  /// Keeps the node from leaving these blocks, or with none from stopping, for a while. Also takes
+  /// the most memory that it will need.
   void hold(BlockRange blocks, std::size_t bytes) {
+    memory_ = host_.request_memory().claim(caller_.peer, bytes);
     in_use_ = host_.use(blocks);
-    bytes_ = bytes;
   }
 
   Host& host() const { return host_; }
@@ -62,7 +66,7 @@ private:
   RequestId request_;
   Rank rank_;
   Ticket ticket_ = 0;
-  std::size_t bytes_ = 0;
+  Lease memory_;
   Lease in_use_;
   std::stop_source cancel_;
 };

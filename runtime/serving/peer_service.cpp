@@ -13,6 +13,18 @@ namespace {
 
 Failure cancelled() { return {Fault::gone, "the request was cancelled"}; }
 
+struct Quota {
+  std::size_t jobs = 0;
+  std::int64_t size_at_once = 0;
+};
+
+// Micro-batches that went side by side would all leave at once, with the next node idle until then,
+// and each would hold its blocks' inputs. So only those too small to fill a pass go together.
+Quota quota_for(Job::Target target) {
+  if (target == Job::Target::blocks) return {PeerService::max_jobs, Pacer::full_slice};
+  return {PeerService::max_expert_jobs, PeerService::expert_bytes_at_once};
+}
+
 Outcome unless_failed(Outcome outcome) {
   if (const auto* error = std::get_if<Error>(&outcome)) throw Error(*error);
   return outcome;
@@ -61,9 +73,11 @@ void PeerService::dispatch(const Caller& from, const Message& message, Time now)
   } else if (const auto* done = message.as<Close>()) {
     close(done->session);
   } else if (message.as<Forward>() || message.as<Backward>()) {
-    add_job(std::make_unique<TrainingJob>(host_, from, message, now), from.connection, message.id);
+    add_job(std::make_unique<TrainingJob>(host_, from, message, now), from.connection, message.id,
+            now);
   } else if (message.as<ExpertForward>() || message.as<ExpertBackward>()) {
-    add_job(std::make_unique<ExpertJob>(host_, from, message, now), from.connection, message.id);
+    add_job(std::make_unique<ExpertJob>(host_, from, message, now), from.connection, message.id,
+            now);
   } else if (message.as<ListExperts>()) {
     host_.reply(from.connection, {message.id, host_.experts()});
   } else if (const auto* find = message.as<FindAdapter>()) {
@@ -72,11 +86,11 @@ void PeerService::dispatch(const Caller& from, const Message& message, Time now)
     put_adapter(host_, peer_, *put, message.tensors);
     host_.reply(from.connection, {message.id, Result{}});
   } else if (const auto* unwanted = message.as<Cancel>()) {
-    cancel(from.connection, unwanted->request);
+    cancel(from.connection, unwanted->request, now);
   } else if (message.as<InfoRequest>()) {
     host_.reply(from.connection, {message.id, host_.info()});
   } else if (const auto* dial = message.as<DialBack>()) {
-    host_.dial_back(from, message.id, dial->address);
+    dial_back(from, message.id, dial->address, now);
   } else {
     refuse("that kind of message is not a request");
   }
@@ -109,64 +123,71 @@ void PeerService::step(const Caller& from, const Step& step, const std::vector<T
   }
 }
 
-void PeerService::add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request) {
+void PeerService::add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request,
+                          Time now) {
   if (std::erase(early_cancels_, std::pair(connection, request)) > 0) {
     job->tell_caller(cancelled());
     return;
   }
-  const bool takes_turns = job->tokens() > 0;
-  const std::size_t most = takes_turns ? max_jobs : max_expert_jobs;
-  std::size_t alike = 0;
-  std::size_t bytes = job->bytes();
-  for (const auto& [ticket, other] : jobs_) {
-    alike += (other->tokens() > 0) == takes_turns ? 1 : 0;
-    bytes += other->bytes();
+  const Job::Target target = job->target();
+  const auto is_alike = [&](const auto& entry) { return entry.second->target() == target; };
+  if (const std::size_t most = quota_for(target).jobs;
+      std::cmp_equal(std::ranges::count_if(jobs_, is_alike), most)) {
+    fail(Fault::busy, "busy: one peer may have {} requests under way", most);
   }
-  if (alike == most || (!jobs_.empty() && bytes > max_job_bytes)) {
-    fail(Fault::busy, "busy: one peer may have {} requests or {} under way", most,
-         format_size(max_job_bytes));
-  }
-  const Ticket ticket = host_.new_ticket();
-  jobs_[ticket] = std::move(job);
-  takes_turns ? start_due_jobs() : start_job(ticket);
+  jobs_[host_.new_ticket()] = std::move(job);
+  start_due_jobs(target, now);
 }
 
-void PeerService::start_job(Ticket ticket) try {
-  jobs_.at(ticket)->start(ticket);
+void PeerService::start_job(Ticket ticket, Time now) try {
+  jobs_.at(ticket)->start(ticket, now);
 } catch (const std::exception& error) {
   jobs_.extract(ticket).mapped()->tell_caller(Failure::of(error));
 }
 
-// Micro-batches that went side by side would all leave at once, with the next node idle until then,
-// and each would hold its blocks' inputs. So only those too small to fill a pass go together.
-void PeerService::start_due_jobs() {
+void PeerService::start_due_jobs(Job::Target target, Time now) {
   for (;;) {
     std::int64_t running = 0;
     auto next = jobs_.end();
     for (auto job = jobs_.begin(); job != jobs_.end(); ++job) {
+      if (job->second->target() != target) continue;
       if (job->second->has_started()) {
-        running += job->second->tokens();
+        running += job->second->size();
       } else if (next == jobs_.end() || job->second->rank() < next->second->rank()) {
         next = job;
       }
     }
     if (next == jobs_.end()) return;
-    if (running > 0 && running + next->second->tokens() > Pacer::full_slice) return;
-    start_job(next->first);
+    if (running > 0 && running + next->second->size() > quota_for(target).size_at_once) return;
+    start_job(next->first, now);
   }
 }
 
-void PeerService::cancel(ConnectionId connection, RequestId request) {
+void PeerService::end_job(Ticket ticket, Time now) {
+  const Job::Target target = jobs_.extract(ticket).mapped()->target();
+  start_due_jobs(target, now);
+}
+
+void PeerService::cancel(ConnectionId connection, RequestId request, Time now) {
   const auto job = std::ranges::find_if(
       jobs_, [&](const auto& entry) { return entry.second->answers(connection, request); });
   if (job != jobs_.end()) {
     job->second->tell_caller(cancelled());
-    jobs_.erase(job);
-    start_due_jobs();
+    end_job(job->first, now);
     return;
   }
   early_cancels_.emplace_back(connection, request);
   if (early_cancels_.size() > max_jobs) early_cancels_.pop_front();
+}
+
+void PeerService::dial_back(const Caller& from, RequestId request, const Address& address,
+                            Time now) {
+  if (now < may_dial_back_at_) {
+    fail(Fault::busy, "busy: a peer is dialled back once in {}",
+         format_duration(between_dial_backs));
+  }
+  may_dial_back_at_ = now + between_dial_backs;
+  host_.dial_back(from, request, address);
 }
 
 void PeerService::finish(Ticket ticket, Outcome outcome, Time now) {
@@ -176,8 +197,7 @@ void PeerService::finish(Ticket ticket, Outcome outcome, Time now) {
     } catch (const std::exception& error) {
       job->second->tell_caller(Failure::of(error));
     }
-    jobs_.erase(job);
-    start_due_jobs();
+    end_job(ticket, now);
     return;
   }
   const auto waiting =

@@ -15,7 +15,9 @@ public:
   static constexpr std::size_t max_jobs = 64;
   /// A mixture sends one to each expert that its batch uses.
   static constexpr std::size_t max_expert_jobs = 1024;
-  static constexpr std::size_t max_job_bytes = 2UL << 30U;
+  /// Further requests to experts wait for their peer's own, and not in front of others'.
+  static constexpr std::int64_t expert_bytes_at_once = 128 << 20;
+  static constexpr Duration between_dial_backs = std::chrono::seconds(1);
 
   PeerService(Host& host, const PeerId& peer, SessionTimeouts timeouts)
       : host_(host), peer_(peer), timeouts_(timeouts) {}
@@ -38,10 +40,12 @@ private:
   void open(ConnectionId connection, RequestId request, const Open& open, Time now);
   void close(SessionId id);
   void step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors, Time now);
-  void add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request);
-  void start_job(Ticket ticket);
-  void start_due_jobs();
-  void cancel(ConnectionId connection, RequestId request);
+  void add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request, Time now);
+  void start_job(Ticket ticket, Time now);
+  void start_due_jobs(Job::Target target, Time now);
+  void end_job(Ticket ticket, Time now);
+  void cancel(ConnectionId connection, RequestId request, Time now);
+  void dial_back(const Caller& from, RequestId request, const Address& address, Time now);
   template <class Action>
   bool with_session(SessionId id, Action action);
 
@@ -52,6 +56,7 @@ private:
   std::map<Ticket, std::unique_ptr<Job>> jobs_;
   // A cancel is urgent and small, so it can arrive before its request.
   std::deque<std::pair<ConnectionId, RequestId>> early_cancels_;
+  Time may_dial_back_at_;
 };
 
 }  // namespace floret

@@ -31,10 +31,18 @@ int route_nodes(const Step& step, BlockRange blocks) {
   return std::max(before, blocks.begin > 0 ? 1 : 0) + 1 + static_cast<int>(step.onward.size());
 }
 
+/// Its output is as large as its input.
+std::size_t bytes_to_hold(const Step& step, const Tensor& input) {
+  std::size_t bytes = 2 * input.bytes().size() + std::span(step.rows).size_bytes();
+  for (const Hop& hop : step.onward) bytes += sizeof hop + hop.node.address.host.size();
+  return bytes;
+}
+
 }  // namespace
 
 Session::Session(Host& host, const Caller& owner, RequestId request, const Open& open, Time now)
     : host_(host),
+      owner_(owner.peer),
       id_(open.session),
       connection_(owner.connection),
       opening_(request),
@@ -84,7 +92,8 @@ void Session::add_step(const Step& step, const std::vector<Tensor>& tensors, boo
   if (!order_.is_new(step)) return;
   try {
     check_arrival(step, tensors);
-    order_.add({step, tensors.front(), now});
+    Lease memory = host_.request_memory().claim(owner_, bytes_to_hold(step, tensors.front()));
+    order_.add({step, tensors.front(), now, std::move(memory)});
   } catch (const Error&) {
     // Another node's garbage is not the owner's fault, and the owner will relay its own copy.
     if (from_owner) throw;
@@ -119,7 +128,7 @@ void Session::start_next(Time now) {
   check_rows(step.rows, lengths_, model_);
   for (const StepRow& row : step.rows) lengths_[row.row] = row.position + row.count;
   Running running{std::move(next->step), next->arrival, std::move(reorder),
-                  std::vector<bool>(next->input.size(0), true)};
+                  std::vector<bool>(next->input.size(0), true), std::move(next->memory)};
   enter(stages_.front(), std::move(running), std::move(next->input), now);
 }
 

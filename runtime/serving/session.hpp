@@ -40,6 +40,7 @@ private:
     Time arrival;
     std::vector<int> reorder;
     std::vector<bool> is_reused;  // For each token: by every stage so far.
+    Lease memory;
   };
 
   /// How far that step has come in one stage.
@@ -68,6 +69,7 @@ private:
   void deliver(Running finished, const Tensor& output, Time now);
 
   Host& host_;
+  PeerId owner_;
   SessionId id_;
   ConnectionId connection_;
   std::optional<RequestId> opening_;

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "runtime/base/lease.hpp"
 #include "runtime/wire/message.hpp"
 
 namespace floret {
@@ -17,6 +18,7 @@ public:
     Step step;
     Tensor input;
     Time arrival;
+    Lease memory;
   };
 
   /// Whether it is neither a repeat nor of an epoch that has ended.

@@ -10,7 +10,8 @@ class TrainingJob final : public Job {
 public:
   TrainingJob(Host& host, const Caller& caller, const Message& request, Time now);
 
-  std::int64_t tokens() const override { return inputs_.front().size(0); }
+  Target target() const override { return Target::blocks; }
+  std::int64_t size() const override { return inputs_.front().size(0); }
   bool resume(Outcome outcome, Time now) override;
 
 private:

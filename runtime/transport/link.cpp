@@ -1,7 +1,5 @@
 #include "runtime/transport/link.hpp"
 
-#include <cstring>
-
 #include "runtime/wire/credential.hpp"
 
 namespace floret {
@@ -14,9 +12,10 @@ constexpr int handshake_failures = ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                                    ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL |
                                    ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
 
-std::string describe_event(const Packet& report) {
-  std::uint16_t event = 0;
-  std::memcpy(&event, report.front().data(), sizeof event);
+constexpr int events_to_watch =
+    ZMQ_EVENT_CONNECTED | ZMQ_EVENT_CLOSED | ZMQ_EVENT_DISCONNECTED | handshake_failures;
+
+std::string describe_loss(int event) {
   if (event & handshake_failures) return "it is another node now, or has another swarm key";
   return event == ZMQ_EVENT_CLOSED ? "nothing accepts connections there" : "the connection closed";
 }
@@ -26,6 +25,7 @@ std::string describe_event(const Packet& report) {
 Link::Link(zmq::context_t& context, const Endpoint& node, const SwarmKey& swarm,
            const Identity& self, Time now)
     : socket_(make_socket(context, zmq::socket_type::dealer)),
+      monitor_(context, socket_, events_to_watch),
       targets_(resolve_soon(node.address)),
       used_(now) {
   const auto node_key = curve_key_of(node.id);
@@ -36,14 +36,6 @@ Link::Link(zmq::context_t& context, const Endpoint& node, const SwarmKey& swarm,
   set_key(socket_, ZMQ_CURVE_SERVERKEY, *node_key);
   set_key(socket_, ZMQ_CURVE_PUBLICKEY, member.public_key);
   set_key(socket_, ZMQ_CURVE_SECRETKEY, member.secret_key);
-
-  const std::string reports = fmt::format("inproc://link-{}", random_id());
-  monitor_ = zmq::socket_t(context, zmq::socket_type::pair);
-  if (zmq_socket_monitor(socket_.handle(), reports.c_str(),
-                         ZMQ_EVENT_CLOSED | ZMQ_EVENT_DISCONNECTED | handshake_failures) != 0) {
-    throw zmq::error_t();
-  }
-  monitor_.connect(reports);
   connect_once_resolved(now);
 }
 
@@ -65,8 +57,6 @@ void Link::connect_once_resolved(Time now) {
 }
 
 Link::~Link() {
-  // A report with nobody to read it would block ZeroMQ's I/O thread.
-  zmq_socket_monitor(socket_.handle(), nullptr, 0);
   const int no_linger = 0;
   if (!is_up()) zmq_setsockopt(socket_.handle(), ZMQ_LINGER, &no_linger, sizeof no_linger);
 }
@@ -74,17 +64,17 @@ Link::~Link() {
 void Link::send(Parcel parcel, Time now) {
   used_ = now;
   if (!outbox_.push(std::move(parcel))) loss_ = "it has stopped reading";
-  flush(outbox_, socket_);
+  flush(outbox_, socket_, line_);
 }
 
 std::vector<Message> Link::service(Time now) {
   if (targets_.valid()) connect_once_resolved(now);
   if (targets_.valid()) return {};
   if (now - pinged_ >= heartbeat_period) ping(now);
-  flush(outbox_, socket_);
+  flush(outbox_, socket_, line_);
   std::vector<Message> messages;
   try {
-    receive(messages, now);
+    read(messages, now);
   } catch (const Malformed& error) {
     loss_ = fmt::format("it sent garbage: {}", error.what());
   }
@@ -93,15 +83,19 @@ std::vector<Message> Link::service(Time now) {
   return messages;
 }
 
-void Link::receive(std::vector<Message>& messages, Time now) {
+void Link::read(std::vector<Message>& messages, Time now) {
   for (int i = 0; i < packets_per_turn; ++i) {
-    auto packet = receive_packet(socket_);
-    if (!packet) return;
+    auto arrival = receive(socket_);
+    if (!arrival) return;
     heard_ = now;
-    auto message = assembler_.add(std::move(*packet));
-    if (message && message->as<Pong>()) {
+    line_.note_taken(arrival->wire_bytes);
+    auto message = assembler_.add(std::move(arrival->packet));
+    if (!message) continue;
+    if (message->as<Pong>()) {
       note_pong(message->id, now);
-    } else if (message) {
+    } else if (message->id == 0 && message->as<Failure>()) {
+      loss_ = message->as<Failure>()->message;
+    } else {
       messages.push_back(std::move(*message));
     }
   }
@@ -110,7 +104,7 @@ void Link::receive(std::vector<Message>& messages, Time now) {
 void Link::ping(Time now) {
   pinged_ = now;
   outbox_.push(Parcel({++pings_, Ping{}}));
-  flush(outbox_, socket_);
+  flush(outbox_, socket_, line_);
 }
 
 void Link::note_pong(RequestId id, Time now) {
@@ -123,9 +117,14 @@ void Link::note_pong(RequestId id, Time now) {
 }
 
 void Link::check_connection(Time now) {
-  if (const auto report = receive_packet(monitor_)) {
-    loss_ = describe_event(*report);
-  } else if (now - heard_ > longest_silence) {
+  while (const auto report = monitor_.next()) {
+    if (report->event != ZMQ_EVENT_CONNECTED) {
+      loss_ = describe_loss(report->event);
+      return;
+    }
+    line_.attach(report->descriptor);
+  }
+  if (now - heard_ > longest_silence) {
     loss_ = fmt::format("it has not answered for {}", format_duration(longest_silence));
   }
 }
@@ -133,7 +132,11 @@ void Link::check_connection(Time now) {
 bool Link::is_idle(Time now) const { return now - used_ > longest_disuse && !is_blocked(); }
 
 Descriptors Link::descriptors() const {
-  return {socket_.get(zmq::sockopt::fd), monitor_.get(zmq::sockopt::fd)};
+  return {socket_.get(zmq::sockopt::fd), monitor_.descriptor()};
+}
+
+std::size_t Link::backlog() const {
+  return outbox_.bytes() + line_.backlog() + assembler_.awaited_bytes();
 }
 
 }  // namespace floret

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/transport/monitor.hpp"
 #include "runtime/transport/sockets.hpp"
 
 namespace floret {
@@ -23,6 +24,9 @@ public:
   /// This process was not running, so the node's silence meant nothing.
   void excuse_silence(Time now) { heard_ = now; }
   Descriptors descriptors() const;
+  /// The bytes that wait in it, in both directions.
+  std::size_t backlog() const;
+  void give_up(std::string cause) { loss_ = std::move(cause); }
 
   /// The node has answered on this connection.
   bool is_up() const { return round_trip_ && !loss_; }
@@ -34,13 +38,14 @@ public:
 
 private:
   void connect_once_resolved(Time now);
-  void receive(std::vector<Message>& messages, Time now);
+  void read(std::vector<Message>& messages, Time now);
   void ping(Time now);
   void note_pong(RequestId id, Time now);
   void check_connection(Time now);
 
   zmq::socket_t socket_;
-  zmq::socket_t monitor_;
+  Monitor monitor_;
+  Line line_;
   std::future<std::vector<SocketAddress>> targets_;  // Valid until it has connected.
   Outbox outbox_;
   Assembler assembler_;

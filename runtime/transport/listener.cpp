@@ -7,21 +7,25 @@
 
 #include "runtime/base/log.hpp"
 #include "runtime/wire/credential.hpp"
+#include "runtime/wire/refusal.hpp"
 
 namespace floret {
 namespace {
 
-constexpr std::size_t max_connections = 4096;
 constexpr int packets_per_turn = 16;
-// ZeroMQ does not say which connection closed, so each is forgotten when its pings stop.
 constexpr Duration longest_silence = std::chrono::seconds(30);
+// The last words on a connection that has closed are still to be read.
+constexpr Duration longest_silence_once_closed = std::chrono::seconds(1);
 
 }  // namespace
 
 Listener::Listener(zmq::context_t& context, const Address& address, const SwarmKey& swarm,
-                   const Identity& self)
+                   const Identity& self, Admission admission, PortLimits limits)
     : gate_(context, zmq::socket_type::rep),
       socket_(make_socket(context, zmq::socket_type::router)),
+      switchboard_(context, socket_, limits.strangers),
+      admission_(std::move(admission)),
+      limits_(limits),
       member_key_(swarm.member_keys().public_key),
       self_(self.id()) {
   // Without a ZAP handler CURVE admits anyone, so the gate comes first and outlives the socket.
@@ -30,7 +34,6 @@ Listener::Listener(zmq::context_t& context, const Address& address, const SwarmK
   socket_.set(zmq::sockopt::zap_domain, "floret");
   socket_.set(zmq::sockopt::curve_server, true);
   socket_.set(zmq::sockopt::router_mandatory, true);
-  socket_.set(zmq::sockopt::handshake_ivl, 10'000);
   socket_.set(zmq::sockopt::tcp_keepalive, 1);
   socket_.set(zmq::sockopt::tcp_keepalive_idle, 30);
   set_key(socket_, ZMQ_CURVE_SECRETKEY, self.curve_secret());
@@ -49,35 +52,54 @@ void Listener::reply(ConnectionId connection, Parcel parcel, Time now) {
   if (found == connections_.end()) return;
   Connection& to = found->second;
   to.answered = now;
-  if (!to.outbox.push(std::move(parcel)) ||
-      flush(to.outbox, socket_, to.routing_id) == Flush::unreachable) {
+  if (!to.outbox.push(std::move(parcel))) {
+    close(connection);
+  } else if (flush(to) == Flush::unreachable) {
     forget(connection);
   }
 }
 
-std::vector<Listener::Request> Listener::service(std::size_t room, Time now) {
+std::vector<Listener::Request> Listener::service(Time now) {
   admit_members();
+  switchboard_.update(now);
   std::vector<Request> requests;
-  for (int i = 0; i < packets_per_turn && requests.size() < room; ++i) {
-    auto packet = receive_packet(socket_);
-    if (!packet) break;
-    if (auto request = accept(std::move(*packet), now)) requests.push_back(std::move(*request));
+  for (int i = 0; i < packets_per_turn && has_room(); ++i) {
+    auto arrival = receive(socket_);
+    if (!arrival) break;
+    if (auto request = accept(std::move(*arrival), now)) requests.push_back(std::move(*request));
   }
-  std::vector<ConnectionId> closed;
-  for (auto& [id, connection] : connections_) {
-    if (now - connection.heard > longest_silence ||
-        flush(connection.outbox, socket_, connection.routing_id) == Flush::unreachable) {
-      closed.push_back(id);
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    auto& [id, connection] = *next++;
+    if (flush(connection) == Flush::unreachable) forget(id);
+  }
+  return requests;
+}
+
+void Listener::sweep(Time now) {
+  for (auto next = connections_.begin(); next != connections_.end();) {
+    const auto& [id, connection] = *next++;
+    const Duration silence = now - connection.heard;
+    if (silence > longest_silence ||
+        (silence > longest_silence_once_closed && !connection.line->is_open())) {
+      forget(id);
     }
   }
-  for (const ConnectionId id : closed) forget(id);
-  return requests;
+  switchboard_.sweep(now);
+}
+
+std::vector<Backlog> Listener::backlogs() {
+  std::vector<Backlog> all = switchboard_.backlogs();
+  for (const auto& [id, connection] : connections_) {
+    all.push_back({connection.peer, connection.outbox.bytes() + connection.line->backlog(),
+                   std::bind_front(&Listener::close, this, id)});
+  }
+  return all;
 }
 
 // ZAP, as ZeroMQ's RFC 27 has it: the request's seventh frame is the caller's CURVE key.
 void Listener::admit_members() {
-  while (const auto request = receive_packet(gate_)) {
-    const Packet& frames = *request;
+  while (const auto request = receive(gate_)) {
+    const Packet& frames = request->packet;
     const bool member = frames.size() == 7 && frames[5] == "CURVE" &&
                         frames[6].size() == member_key_.size() &&
                         sodium_memcmp(frames[6].data(), member_key_.data(), sizeof(Key)) == 0;
@@ -88,37 +110,98 @@ void Listener::admit_members() {
   }
 }
 
-std::optional<ConnectionId> Listener::identify(const std::string& routing_id) {
+std::optional<ConnectionId> Listener::identify(const Arrival& arrival, Time now) {
+  const std::string& routing_id = arrival.packet.front();
   if (const auto known = by_routing_id_.find(routing_id); known != by_routing_id_.end()) {
     return known->second;
   }
-  if (connections_.size() >= max_connections) return std::nullopt;
   const auto peer = check_credential(routing_id, self_);
   if (!peer) return std::nullopt;
-  connections_.emplace(++last_id_, Connection{routing_id, *peer});
+  Connection fresh{routing_id, *peer, switchboard_.claim(arrival.descriptor, now)};
+  if (const auto cause = why_full(*peer)) {
+    fresh.outbox.push(Parcel({0, Failure{Fault::busy, *cause}}));
+    flush(fresh);
+    return std::nullopt;
+  }
+  connections_.emplace(++last_id_, std::move(fresh));
   return by_routing_id_[routing_id] = last_id_;
 }
 
-std::optional<Listener::Request> Listener::accept(Packet packet, Time now) {
-  const auto id = identify(packet.front());
+std::optional<std::string> Listener::why_full(const PeerId& peer) const {
+  if (connections_.size() >= limits_.connections) {
+    return fmt::format("it is busy: a node takes {} connections", limits_.connections);
+  }
+  const auto is_own = [&](const auto& entry) { return entry.second.peer == peer; };
+  if (std::cmp_less(std::ranges::count_if(connections_, is_own), limits_.connections_of_one)) {
+    return std::nullopt;
+  }
+  return fmt::format("it is busy: one peer may have {} connections", limits_.connections_of_one);
+}
+
+std::optional<Listener::Request> Listener::accept(Arrival arrival, Time now) {
+  const auto id = identify(arrival, now);
   if (!id) return std::nullopt;
-  packet.erase(packet.begin());
   Connection& from = connections_.at(*id);
+  const Caller caller{from.peer, *id};
   from.heard = now;
+  from.line->note_taken(arrival.wire_bytes - wire_size(from.routing_id.size()));
+  const bool is_owed_a_sign = now - from.answered >= heartbeat_period;
+  arrival.packet.erase(arrival.packet.begin());
+  auto message = assemble(*id, std::move(arrival.packet), now);
+  if (!message || message->as<Ping>()) {
+    // A ping may be stuck behind a slow upload, so chunks are answered too.
+    if (message || is_owed_a_sign) reply(*id, Parcel({message ? message->id : 0, Pong{}}), now);
+    return std::nullopt;
+  }
+  try {
+    const std::size_t bytes = std::max(bytes_in(message->tensors), arrival.wire_bytes);
+    Lease permit = admission_.admit(caller.peer, bytes);
+    return Request{caller, std::move(*message), std::move(permit)};
+  } catch (const Error& error) {
+    turn_away(*id, message->id, message->body, error, now);
+    return std::nullopt;
+  }
+}
+
+// A large message is turned away by its envelope, before any of it is kept.
+std::optional<Message> Listener::assemble(ConnectionId id, Packet packet, Time now) {
+  Connection& from = connections_.at(id);
+  const std::size_t paid_for = from.assembler.awaited_bytes();
   try {
     auto message = from.assembler.add(std::move(packet));
-    if (message && !message->as<Ping>()) return Request{{from.peer, *id}, std::move(*message)};
-    // A ping may be stuck behind a slow upload, so chunks are answered too.
-    if (message || now - from.answered >= heartbeat_period) {
-      reply(*id, Parcel({message ? message->id : 0, Pong{}}), now);
+    if (const std::size_t awaited = from.assembler.awaited_bytes(); awaited != paid_for) {
+      from.room_to_assemble.reset();
+      if (awaited > 0) from.room_to_assemble = admission_.memory().claim(from.peer, awaited);
     }
+    return message;
   } catch (const Malformed& error) {
-    log::debug("refused a message: {}", error.what());
-    if (error.request() != 0) reply(*id, Parcel({error.request(), Failure::of(error)}), now);
+    if (!from.assembler.in_progress()) from.room_to_assemble.reset();
+    turn_away(id, error.request(), Result{}, error, now);
+  } catch (const Error& error) {
+    const Envelope dropped = from.assembler.abandon().value_or(Envelope{});
+    turn_away(id, dropped.id, dropped.body, error, now);
   }
   return std::nullopt;
 }
 
+void Listener::turn_away(ConnectionId connection, RequestId request, const Body& body,
+                         const Error& cause, Time now) {
+  log::debug("refused a message: {}", cause.what());
+  if (const auto news = refusal_of(request, body, Failure::of(cause))) {
+    reply(connection, Parcel(*news), now);
+  }
+}
+
+Flush Listener::flush(Connection& connection) {
+  return floret::flush(connection.outbox, socket_, *connection.line, connection.routing_id);
+}
+
+void Listener::close(ConnectionId connection) {
+  connections_.at(connection).line->cut();
+  forget(connection);
+}
+
+// Its line is a stranger's again, and so will be cut.
 void Listener::forget(ConnectionId connection) {
   by_routing_id_.erase(connections_.at(connection).routing_id);
   connections_.erase(connection);
@@ -130,7 +213,7 @@ bool Listener::is_blocked() const {
 }
 
 Descriptors Listener::descriptors() const {
-  return {gate_.get(zmq::sockopt::fd), socket_.get(zmq::sockopt::fd)};
+  return {gate_.get(zmq::sockopt::fd), socket_.get(zmq::sockopt::fd), switchboard_.descriptor()};
 }
 
 }  // namespace floret

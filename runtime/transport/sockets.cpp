@@ -29,17 +29,25 @@ std::string prepare_for(zmq::socket_t& socket, const Address& address) {
 
 bool has_input(zmq::socket_t& socket) { return socket.get(zmq::sockopt::events) & ZMQ_POLLIN; }
 
-std::optional<Packet> receive_packet(zmq::socket_t& socket) {
-  Packet packet;
+std::optional<Arrival> receive(zmq::socket_t& socket) {
+  Arrival arrival;
   zmq::message_t frame;
   do {
     if (!socket.recv(frame, zmq::recv_flags::dontwait)) return std::nullopt;
-    if (packet.size() < max_frames) packet.push_back(frame.to_string());
+    arrival.wire_bytes += wire_size(frame.size());
+    if (arrival.packet.size() < max_frames) arrival.packet.push_back(frame.to_string());
   } while (frame.more());
-  return packet;
+  arrival.descriptor = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
+  return arrival;
 }
 
-Flush flush(Outbox& outbox, zmq::socket_t& socket, const std::string& routing_id) {
+// ZeroMQ's RFCs 26 and 23: a name, a nonce, a MAC and flags; then more flags, and a length.
+std::size_t wire_size(std::size_t frame_bytes) {
+  const std::size_t boxed = frame_bytes + 8 + 8 + 16 + 1;
+  return boxed + 1 + (boxed > 255 ? 8 : 1);
+}
+
+Flush flush(Outbox& outbox, zmq::socket_t& socket, Line& line, const std::string& routing_id) {
   constexpr auto last = zmq::send_flags::dontwait;
   constexpr auto more = last | zmq::send_flags::sndmore;
   try {
@@ -51,6 +59,7 @@ Flush flush(Outbox& outbox, zmq::socket_t& socket, const std::string& routing_id
         if (!socket.send(zmq::buffer(frame), &frame == &packet.back() ? last : more)) {
           return Flush::blocked;
         }
+        line.note_sent(wire_size(frame.size()));
       }
     }
   } catch (const zmq::error_t&) {

@@ -1,7 +1,6 @@
 #include "runtime/transport/transport.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -20,18 +19,15 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t max_links = 1024;
+// Clients choose where steps go on to, and must leave a node links for its own errands.
+constexpr std::size_t max_links_to_hand_on = 768;
+constexpr std::size_t max_backlog_of_a_client = 4UL << 30U;
 constexpr auto tick_period = 250ms;
 // While some sockets are busy, the quiet ones still get their heartbeats.
 constexpr auto sweep_period = 100ms;
 // A ROUTER cannot say when one particular peer can take more.
 constexpr auto blocked_retry = 1ms;
 constexpr Duration stall = 1500ms;
-
-/// Shared with the permits, which may outlive the transport.
-struct Admission {
-  std::atomic<int> room = 0;
-  Wakeup wakeup;
-};
 
 /// Which sockets to look at. Asking a quiet one costs several system calls.
 struct Stirring {
@@ -44,13 +40,6 @@ struct Stirring {
   }
 };
 
-Permit take_permit(const std::shared_ptr<Admission>& admission) {
-  --admission->room;
-  return {admission.get(), [admission](void*) {
-            if (admission->room++ == 0) admission->wakeup.ring();
-          }};
-}
-
 }  // namespace
 
 // Sockets are used only under the mutex, and the thread waits on their descriptors without it.
@@ -61,9 +50,10 @@ public:
     context_.set(zmq::ctxopt::max_sockets, 4 * max_links);
   }
 
-  std::uint16_t listen(const Address& address, int permits) {
-    admission_->room = permits;
-    return listener_.emplace(context_, address, swarm_, self_).port();
+  std::uint16_t listen(const Address& address, int handlers, const RequestMemory& memory) {
+    max_backlog_ = memory.size() / 2;
+    const Admission admission(handlers, memory, [wakeup = wakeup_] { wakeup->ring(); });
+    return listener_.emplace(context_, address, swarm_, self_, admission).port();
   }
 
   void start(Events events) {
@@ -75,10 +65,10 @@ public:
 
   bool send(const Endpoint& node, Parcel parcel, bool only_if_up) {
     const std::lock_guard lock(mutex_);
-    Link* link = find_or_dial(node);
+    Link* link = find_or_dial(node, only_if_up ? max_links_to_hand_on : max_links);
     if (link == nullptr || (only_if_up && !link->is_up())) return false;
     link->send(std::move(parcel), Clock::now());
-    if (link->loss() || link->is_blocked() || link->has_input()) admission_->wakeup.ring();
+    if (link->loss() || link->is_blocked() || link->has_input()) wakeup_->ring();
     return true;
   }
 
@@ -86,7 +76,7 @@ public:
     const std::lock_guard lock(mutex_);
     if (!listener_) return;
     listener_->reply(connection, std::move(parcel), Clock::now());
-    if (listener_->is_blocked() || listener_->has_input()) admission_->wakeup.ring();
+    if (listener_->is_blocked() || listener_->has_input()) wakeup_->ring();
   }
 
   std::optional<Duration> round_trip(const Endpoint& node) {
@@ -114,11 +104,11 @@ private:
     }
   };
 
-  Link* find_or_dial(const Endpoint& node) {
+  Link* find_or_dial(const Endpoint& node, std::size_t most_links) {
     if (const auto known = links_.find(node); known != links_.end()) return known->second.get();
-    admission_->wakeup.ring();
+    wakeup_->ring();
     try {
-      if (links_.size() >= max_links) fail(Fault::busy, "this process has too many connections");
+      if (links_.size() >= most_links) fail(Fault::busy, "this process has too many connections");
       auto link = std::make_unique<Link>(context_, node, swarm_, self_, Clock::now());
       return links_.emplace(node, std::move(link)).first->second.get();
     } catch (const std::exception& error) {
@@ -128,7 +118,7 @@ private:
   }
 
   void run(const std::stop_token& stop) {
-    const std::stop_callback wake(stop, [this] { admission_->wakeup.ring(); });
+    const std::stop_callback wake(stop, [this] { wakeup_->ring(); });
     Stirring stirring;
     while (!stop.stop_requested()) {
       try {
@@ -145,7 +135,7 @@ private:
     const int ready = ::poll(turn.descriptors.data(), turn.descriptors.size(),
                              static_cast<int>(turn.patience.count()));
     const bool rung = turn.descriptors.front().revents != 0;
-    if (rung) admission_->wakeup.clear();
+    if (rung) wakeup_->clear();
     const bool has_chores = turn.patience < tick_period || Clock::now() - swept_ >= sweep_period;
     if (ready <= 0 || rung || has_chores) return {};
     std::erase_if(turn.descriptors, [](const pollfd& each) { return each.revents == 0; });
@@ -155,12 +145,12 @@ private:
   Turn look(const Stirring& stirring, Time now) {
     const std::lock_guard lock(mutex_);
     Turn turn{.losses = std::exchange(failed_dials_, {})};
-    turn.descriptors.push_back({admission_->wakeup.descriptor(), POLLIN});
+    turn.descriptors.push_back({wakeup_->descriptor(), POLLIN});
     if (!stirring.only) swept_ = now;
+    if (!stirring.only && now - tidied_ >= sweep_period) tidy(now);
     if (listener_ && stirring.includes(listener_->descriptors())) {
-      const auto room = static_cast<std::size_t>(admission_->room.load());
-      turn.requests = listener_->service(room, now);
-      turn.note(listener_->is_blocked(), listener_->has_input() && room > 0);
+      turn.requests = listener_->service(now);
+      turn.note(listener_->is_blocked(), listener_->has_input() && listener_->has_room());
     }
     if (listener_) turn.watch(listener_->descriptors());
     const bool stalled = now - std::exchange(looked_, now) > stall;
@@ -180,9 +170,21 @@ private:
     return turn;
   }
 
+  void tidy(Time now) {
+    tidied_ = now;
+    if (listener_) listener_->sweep(now);
+    std::vector<Backlog> backlogs = listener_ ? listener_->backlogs() : std::vector<Backlog>();
+    for (const auto& [node, link] : links_) {
+      backlogs.push_back({node.id, link->backlog(), [link = link.get()] {
+                            link->give_up("too much is waiting in the connection");
+                          }});
+    }
+    trim(std::move(backlogs), max_backlog_);
+  }
+
   void deliver(Turn& turn) {
-    for (auto& [caller, message] : turn.requests) {
-      events_.on_request(caller, std::move(message), take_permit(admission_));
+    for (auto& [caller, message, permit] : turn.requests) {
+      events_.on_request(caller, std::move(message), std::move(permit));
     }
     for (auto& [node, message] : turn.replies) {
       if (events_.on_reply) events_.on_reply(node, std::move(message));
@@ -196,7 +198,8 @@ private:
   SwarmKey swarm_;
   Identity self_;
   Events events_;
-  std::shared_ptr<Admission> admission_ = std::make_shared<Admission>();
+  std::shared_ptr<Wakeup> wakeup_ = std::make_shared<Wakeup>();  // Permits may outlive this.
+  std::size_t max_backlog_ = max_backlog_of_a_client;
   zmq::context_t context_;
   std::mutex mutex_;
   std::optional<Listener> listener_;
@@ -204,6 +207,7 @@ private:
   std::map<Endpoint, std::string> failed_dials_;
   Time looked_ = Clock::now();
   Time swept_;
+  Time tidied_;
   Time ticked_;
   std::jthread thread_;
 };
@@ -213,8 +217,8 @@ Transport::Transport(const SwarmKey& swarm, const Identity& self)
 
 Transport::~Transport() = default;
 
-std::uint16_t Transport::listen(const Address& address, int permits) {
-  return loop_->listen(address, permits);
+std::uint16_t Transport::listen(const Address& address, int handlers, const RequestMemory& memory) {
+  return loop_->listen(address, handlers, memory);
 }
 
 void Transport::start(Events events) { loop_->start(std::move(events)); }

@@ -6,12 +6,14 @@
 #include <string>
 
 #include "runtime/transport/caller.hpp"
+#include "runtime/transport/request_memory.hpp"
 #include "runtime/wire/chunking.hpp"
 
 namespace floret {
 
-/// While one is held, a request is being worked on. When all are, the node reads no more of them.
-using Permit = std::shared_ptr<void>;
+/// Held until a request has been handled. While as many peers hold one as there are handlers, the
+/// node reads no more requests.
+using Permit = Lease;
 
 /// Encrypted messages between members. Any thread may send; nothing waits for the network.
 class Transport {
@@ -30,7 +32,8 @@ public:
   ~Transport();
 
   /// Before start(). Returns the port; Fault::busy when it is in use.
-  std::uint16_t listen(const Address& address, int permits);
+  std::uint16_t listen(const Address& address, int handlers,
+                       const RequestMemory& memory = RequestMemory());
   void start(Events events);
   /// No event comes after this has returned.
   void stop();

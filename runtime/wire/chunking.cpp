@@ -9,7 +9,7 @@ namespace {
 constexpr std::size_t max_queued_bytes = 2 * max_message_bytes;
 constexpr std::size_t max_queued_parcels = 4096;
 
-std::size_t bytes_in(const Packet& packet) {
+std::size_t size_of(const Packet& packet) {
   std::size_t total = 0;
   for (const std::string& frame : packet) total += frame.size();
   return total;
@@ -37,6 +37,15 @@ std::size_t payload_size(const Envelope& envelope) {
   return total;
 }
 
+std::size_t bytes_while_decoding(const Envelope& envelope) {
+  std::size_t total = 0;
+  for (const TensorHeader& tensor : envelope.tensors) {
+    total += encoded_size(tensor);
+    if (tensor.encoding != Encoding::none) total += byte_count(tensor.dtype, tensor.shape);
+  }
+  return total;
+}
+
 Message unpack(Envelope envelope, std::span<std::string> frames) {
   if (frames.size() != envelope.tensors.size()) {
     refuse("the message names {} tensors and holds {}", envelope.tensors.size(), frames.size());
@@ -50,6 +59,12 @@ Message unpack(Envelope envelope, std::span<std::string> frames) {
 
 }  // namespace
 
+std::size_t bytes_in(std::span<const Tensor> tensors) {
+  std::size_t total = 0;
+  for (const Tensor& tensor : tensors) total += tensor.bytes().size();
+  return total;
+}
+
 Parcel::Parcel(const Message& message) {
   Envelope envelope{message.id, message.body};
   for (const Tensor& tensor : message.tensors) {
@@ -60,7 +75,7 @@ Parcel::Parcel(const Message& message) {
   for (std::size_t i = 0; i < message.tensors.size(); ++i) {
     frames.push_back(encode_tensor(message.tensors[i], envelope.tensors[i].encoding));
   }
-  size = bytes_in(frames);
+  size = size_of(frames);
 }
 
 bool Outbox::push(Parcel parcel) {
@@ -76,13 +91,13 @@ bool Outbox::push(Parcel parcel) {
 const Packet& Outbox::front() {
   if (ready_.empty()) {
     ready_.push_back(next_piece());
-    queued_bytes_ += bytes_in(ready_.back());
+    queued_bytes_ += size_of(ready_.back());
   }
   return ready_.front();
 }
 
 void Outbox::pop() {
-  queued_bytes_ -= bytes_in(ready_.front());
+  queued_bytes_ -= size_of(ready_.front());
   ready_.pop_front();
 }
 
@@ -94,7 +109,7 @@ Packet Outbox::next_piece() {
   offset_ += piece.back().size();
   for (; frame_ < frames.size() && offset_ == frames[frame_].size(); ++frame_) offset_ = 0;
   if (frame_ == frames.size()) {
-    queued_bytes_ -= bytes_in(frames);
+    queued_bytes_ -= size_of(frames);
     large_.pop_front();
     frame_ = 0;
   }
@@ -118,11 +133,21 @@ std::optional<Message> Assembler::accept(Packet& packet) {
   if (std::holds_alternative<Chunk>(envelope.body)) return add_chunk(frames);
   if (envelope.chunked) partial_.reset();
   const std::size_t payload = payload_size(envelope);
+  if (!envelope.chunked && payload > chunk_bytes) {
+    refuse("tensors of more than {} must come in chunks", format_size(chunk_bytes));
+  }
   if (!envelope.chunked) return unpack(std::move(envelope), frames);
   if (payload == 0 || !frames.empty()) refuse("a chunked message needs bytes, all in chunks");
   const std::size_t count = envelope.tensors.size();
-  partial_ = {std::move(envelope), std::vector<std::string>(count)};
+  const std::size_t bytes = bytes_while_decoding(envelope);
+  partial_ = {std::move(envelope), std::vector<std::string>(count), bytes};
   return std::nullopt;
+}
+
+std::optional<Envelope> Assembler::abandon() {
+  auto dropped = std::exchange(partial_, std::nullopt);
+  if (!dropped) return std::nullopt;
+  return std::move(dropped->envelope);
 }
 
 // Frames grow as bytes arrive, so a peer cannot claim memory just by naming a size.

@@ -18,6 +18,8 @@ constexpr std::size_t max_message_bytes = 512U << 20U;
 /// The frames of one ZeroMQ message.
 using Packet = std::vector<std::string>;
 
+std::size_t bytes_in(std::span<const Tensor> tensors);
+
 /// A message encoded for sending: its envelope, then each tensor's bytes.
 struct Parcel {
   /// Refuses a message of more than max_message_bytes.
@@ -34,6 +36,7 @@ public:
   /// False, and the parcel is dropped, when the peer has stopped reading.
   bool push(Parcel parcel);
   bool empty() const { return ready_.empty() && large_.empty(); }
+  std::size_t bytes() const { return queued_bytes_; }
   /// The packet to send next, which stays until it is popped.
   const Packet& front();
   void pop();
@@ -65,11 +68,16 @@ public:
   /// The message that this packet completes. Throws Malformed, and can carry on afterwards.
   std::optional<Message> add(Packet packet);
   bool in_progress() const { return partial_.has_value(); }
+  /// The most that the message in progress will take, encoded and decoded; else 0.
+  std::size_t awaited_bytes() const { return partial_ ? partial_->bytes : 0; }
+  /// Drops that message, and its chunks to come. Returns what it was.
+  std::optional<Envelope> abandon();
 
 private:
   struct Partial {
     Envelope envelope;
     std::vector<std::string> frames;
+    std::size_t bytes = 0;
   };
 
   std::optional<Message> accept(Packet& packet);

@@ -180,7 +180,8 @@ struct NearlyFullCache {
 
   std::map<CacheId, Awaited> outcomes;
   CacheLedger ledger{4};
-  WaitingRoom room{ledger, 1024};
+  WaitingRoom room{ledger, 1024,
+                   [](CacheId) { FAIL("one peer's sessions never evict each other"); }};
 };
 
 TEST_CASE_FIXTURE(NearlyFullCache, "sessions wait for room, and the oldest gets it") {

@@ -49,12 +49,24 @@ TEST_CASE_FIXTURE(ExpertPeer, "a request that breaks the schema never reaches a 
   CHECK(host.tasks.empty());
 }
 
-TEST_CASE_FIXTURE(ExpertPeer, "requests to experts wait for no turn, and are bounded") {
+TEST_CASE_FIXTURE(ExpertPeer, "small requests to experts wait for no turn, and are bounded") {
   send(Forward{"digest", {2, 5}, {256}}, {hidden(256)}, 1);
   for (RequestId id = 0; id <= PeerService::max_expert_jobs; ++id)
     send(forward, {hidden(1), mask(1)}, id + 2);
   CHECK(host.tasks.size() == PeerService::max_expert_jobs + 1);
   check_refused(Fault::busy, "1024 requests");
+}
+
+TEST_CASE_FIXTURE(ExpertPeer,
+                  "large requests to experts wait for their peer's, and then rank anew") {
+  const TensorHeader wide{DType::f32, {-1, 8 << 20}};
+  host.status.update([&](NodeInfo& info) { info.expert_schema = {"test", {wide}, {wide}}; });
+  const Tensor never_read(DType::f32, {1, 8 << 20}, nullptr);
+  for (int i = 0; i < 3; ++i) send(forward, {never_read});
+  CHECK(host.tasks.size() == 2);
+  now += std::chrono::seconds(1);
+  finish_with(Tensors{});
+  CHECK(host.tasks.at(1).second.rank.arrival == now);
 }
 
 TEST_CASE_FIXTURE(ExpertPeer,

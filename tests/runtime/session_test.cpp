@@ -51,6 +51,25 @@ struct OpenSession : ServedPeer {
   }
 };
 
+TEST_CASE_FIXTURE(OpenSession, "steps take their owner's memory until they are answered") {
+  host.memory = RequestMemory(4000);
+  const auto early = [](std::uint32_t sequence) {
+    return Step{.session = id, .epoch = 1, .sequence = sequence, .rows = {{0, 0, 100}}};
+  };
+  step(early(0), owner, 100);
+  CHECK(host.memory.held() > 2 * hidden(100).bytes().size());
+  run_all();
+  reply<StepDone>();
+  CHECK(host.memory.held() == 0);
+
+  step(early(2), other_node, 100);
+  step(early(3), other_node, 100);
+  CHECK(host.replies.empty());
+  step(early(3), owner, 100);
+  check_ended(Fault::busy, "request_memory");
+  CHECK(host.memory.held() == 0);
+}
+
 TEST_CASE_FIXTURE(OpenSession,
                   "a reply tells the step's time, and its first tokens that were reused") {
   step({.session = id, .epoch = 1, .rows = {{0, 0, 100}}}, owner, 100);

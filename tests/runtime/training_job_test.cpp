@@ -119,15 +119,16 @@ TEST_CASE_FIXTURE(ServedPeer, "a peer's requests are bounded in number") {
   CHECK(host.tasks.size() == PeerService::max_jobs);
 }
 
-TEST_CASE_FIXTURE(ServedPeer, "a peer's requests are bounded in bytes, but one always fits") {
-  constexpr int width = 1 << 29;
-  ModelCard wide = model_of_depth(8);
-  wide.hidden_size = width;
-  host.status.update([&](NodeInfo& info) { info.record.model = wide; });
-  const Tensor never_read(DType::f32, {1, width}, nullptr);
-  send(forward(), {never_read}, 1);
-  send(forward(), {never_read}, 2);
-  check_refused(Fault::busy, "2.0 GiB");
+TEST_CASE_FIXTURE(ServedPeer, "a peer's requests are bounded in bytes, until they are answered") {
+  host.memory = RequestMemory(4000);
+  send(forward({100}), {hidden(100)}, 1);
+  send(forward({100}), {hidden(100)}, 2);
+  check_refused(Fault::busy, "request_memory");
+  run_all();
+  reply<Result>();
+  CHECK(host.memory.held() == 0);
+  send(Backward{forward({100})}, {hidden(100), hidden(100)}, 2);
+  check_refused(Fault::mistake, "half of the node's request_memory");
   CHECK(last_reply.id == 2);
 }
 
@@ -155,6 +156,15 @@ TEST_CASE_FIXTURE(ServedPeer, "info and dial-back requests need no device") {
   CHECK(reply<NodeInfo>().record.blocks == BlockRange{2, 6});
   CHECK(host.dialled == std::vector{Address::loopback(5)});
   CHECK(host.tasks.empty());
+}
+
+TEST_CASE_FIXTURE(ServedPeer, "a peer is dialled back only now and then") {
+  send(DialBack{Address::loopback(5)});
+  send(DialBack{Address::loopback(6)});
+  check_refused(Fault::busy, "dialled back once in");
+  now += PeerService::between_dial_backs;
+  send(DialBack{Address::loopback(7)});
+  CHECK(host.dialled == std::vector{Address::loopback(5), Address::loopback(7)});
 }
 
 }  // namespace

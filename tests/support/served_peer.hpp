@@ -41,6 +41,7 @@ struct FakeHost : Host {
 
   void note_reused(std::uint64_t tokens) override { reused_tokens += tokens; }
 
+  const RequestMemory& request_memory() override { return memory; }
   Guarded<AdapterShelf>& adapter_shelf() override { return shelf; }
   Guarded<ActivationCache>& activation_cache() override { return activations; }
 
@@ -70,6 +71,7 @@ struct FakeHost : Host {
   long caches_held() const { return cache.use_count() - 1; }
 
   NodeStatus status{{.record = node_record(1, 8, {2, 6}), .max_batch_size = 256}};
+  RequestMemory memory;
   Guarded<AdapterShelf> shelf{AdapterShelf(1U << 20U)};
   Guarded<ActivationCache> activations{ActivationCache(1U << 20U)};
   BlockShares shares;

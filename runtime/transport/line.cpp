@@ -1,0 +1,55 @@
+#include "runtime/transport/line.hpp"
+
+#include <algorithm>
+
+#include <fcntl.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/stat.h>
+
+#include "runtime/base/files.hpp"
+#include "runtime/net/address.hpp"
+
+namespace floret {
+namespace {
+
+ino_t inode_of_socket(int descriptor) {
+  struct stat status{};
+  return ::fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+std::uint64_t excess(std::uint64_t more, std::uint64_t less) { return more - std::min(more, less); }
+
+}  // namespace
+
+void Line::attach(int descriptor) {
+  descriptor_ = descriptor;
+  inode_ = inode_of_socket(descriptor);
+}
+
+bool Line::is_open_as(int descriptor) const {
+  return inode_ != 0 && inode_of_socket(descriptor) == inode_;
+}
+
+std::size_t Line::backlog() const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (::getsockopt(descriptor_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return 0;
+  // Some sandboxes keep no counters.
+  if (info.tcpi_bytes_received == 0 || !is_open()) return 0;
+  return excess(info.tcpi_bytes_received, taken_) + excess(sent_, info.tcpi_bytes_acked);
+}
+
+std::string Line::remote_host() const {
+  SocketAddress remote;
+  if (::getpeername(descriptor_, remote.get(), &remote.length) != 0) return {};
+  return remote.numeric().host;
+}
+
+// The descriptor's number may go to another file at any moment, and a duplicate's cannot.
+void Line::cut() const {
+  const Descriptor held(::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0));
+  if (is_open_as(held.get())) ::shutdown(held.get(), SHUT_RDWR);
+}
+
+}  // namespace floret
