@@ -1,56 +1,42 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
-
-#include "apps/api/api_error.hpp"
+#include "runtime/base/guarded.hpp"
+#include "runtime/http/fair_share.hpp"
 
 namespace floret::api {
 
-/// Bounds the answers that are made at once. Any thread may use it.
+/// Bounds the answers that are made at once, and shares them among clients. Any thread may use it.
 class Admission {
 public:
-  /// They are given back when the last copy goes.
-  using Places = std::shared_ptr<void>;
+  /// Those of one request: one at first, since only its body says how many it needs.
+  class Places {
+  public:
+    /// A 429 if the client can have none.
+    Places(Admission& admission, std::string client);
+    Places(const Places&) = delete;
+    Places& operator=(const Places&) = delete;
+    ~Places() { admission_.share_->give_back(client_, count_); }
 
-  explicit Admission(int places) : places_(places), free_(places) {}
+    /// A 429 unless the client can have that many, and a 400 if it never can.
+    void grow_to(int count);
 
-  bool is_idle() const {
-    const std::lock_guard lock(mutex_);
-    return free_ == places_;
-  }
+  private:
+    Admission& admission_;
+    std::string client_;
+    int count_ = 0;
+  };
 
-  /// A 429 if none is free.
-  void check() const {
-    const std::lock_guard lock(mutex_);
-    if (free_ == 0) throw full();
-  }
+  explicit Admission(int places) : places_(places), share_(http::FairShare(places)) {}
 
-  /// A 429 unless that many are free, and a 400 if they never can be.
-  Places take(int count, int held_already = 0) {
-    if (held_already + count > places_) {
-      reject("n", "asks for {} answers in all, and this server makes {} at once",
-             held_already + count, places_);
-    }
-    std::unique_lock lock(mutex_);
-    if (count > free_) throw full();
-    free_ -= count;
-    lock.unlock();
-    return {this, [count](Admission* self) {
-              const std::lock_guard giving_back(self->mutex_);
-              self->free_ += count;
-            }};
-  }
+  bool is_idle() { return share_->is_idle(); }
+  /// A 429 if the client could have no place.
+  void check(const std::string& client);
 
 private:
-  ApiError full() const {
-    return ApiError::of(Error(
-        Fault::busy, fmt::format("the server is full: it makes {} answers at once", places_)));
-  }
+  void require(http::FairShare::Verdict verdict) const;
 
   int places_;
-  mutable std::mutex mutex_;
-  int free_;
+  Guarded<http::FairShare> share_;
 };
 
 }  // namespace floret::api

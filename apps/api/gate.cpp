@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "apps/api/api_error.hpp"
-#include "runtime/base/environment.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/base/hasher.hpp"
 #include "runtime/base/text.hpp"
@@ -20,10 +19,17 @@ std::string digest_of(std::string_view key) {
   return hasher.finish();
 }
 
+std::optional<std::string_view> key_in(const http::Request& request) {
+  constexpr std::string_view scheme = "bearer ";
+  const std::string_view header = request.header("authorization").value_or("");
+  if (lower_case(header.substr(0, scheme.size())) != scheme) return std::nullopt;
+  return trim(header.substr(scheme.size()));
+}
+
 }  // namespace
 
 Gate::Gate(const std::optional<std::filesystem::path>& key_file, const std::string& listen_host)
-    : own_names_{lower_case(listen_host), lower_case(host_name())} {
+    : own_names_(listen_host) {
   if (!key_file) return;
   const std::string text = decode_text(read_file(*key_file, max_key_file_bytes));
   for (const std::string_view line : split(text, "\r\n")) {
@@ -37,15 +43,6 @@ Gate::Gate(const std::optional<std::filesystem::path>& key_file, const std::stri
   if (key_digests_.empty()) refuse("{} holds no key; write one on each line", key_file->string());
 }
 
-/// An address, or a name that no stranger can point at this machine.
-bool Gate::is_own_name(std::string_view host_header) const {
-  const std::string host = lower_case(host_header.substr(0, host_header.find(':')));
-  const bool is_address =
-      host.starts_with('[') || host.find_first_not_of("0123456789.") == std::string::npos;
-  return is_address || host.find('.') == std::string::npos || own_names_.contains(host) ||
-         host.ends_with(".localhost") || host.ends_with(".local") || host.ends_with(".internal");
-}
-
 void Gate::check_origin(const http::Request& request) const {
   const std::string host = lower_case(request.header("host").value_or(""));
   const auto origin = request.header("origin");
@@ -54,23 +51,23 @@ void Gate::check_origin(const http::Request& request) const {
     throw ApiError(403, "pages from other origins may not use this server");
   }
   // A page that points its own name at this machine has the same origin, but it has no key.
-  if (key_digests_.empty() && !is_own_name(host)) {
+  if (key_digests_.empty() && !own_names_.include_host_of(request)) {
     throw ApiError(403, fmt::format("to be reached as {}, this server needs --api-key-file",
                                     printable(host, 100)));
   }
 }
 
-std::string Gate::identify(const http::Request& request) const {
-  if (key_digests_.empty()) return "api";
-  constexpr std::string_view scheme = "bearer ";
-  const std::string_view header = request.header("authorization").value_or("");
-  if (lower_case(header.substr(0, scheme.size())) != scheme) {
-    throw ApiError(401, "send an API key, as 'Authorization: Bearer KEY'", {}, "invalid_api_key");
-  }
-  std::string digest = digest_of(trim(header.substr(scheme.size())));
-  if (!key_digests_.contains(digest))
-    throw ApiError(401, "the API key is wrong", {}, "invalid_api_key");
-  return digest;
+void Gate::check_key(const http::Request& request) const {
+  if (key_digests_.empty() || identify(request)) return;
+  const char* cause =
+      key_in(request) ? "the API key is wrong" : "send an API key, as 'Authorization: Bearer KEY'";
+  throw ApiError(401, cause, {}, "invalid_api_key");
+}
+
+std::optional<std::string> Gate::identify(const http::Request& request) const {
+  const auto key = key_in(request);
+  const auto found = key ? key_digests_.find(digest_of(*key)) : key_digests_.end();
+  return found == key_digests_.end() ? std::nullopt : std::optional(*found);
 }
 
 }  // namespace floret::api

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <set>
 
-#include "runtime/http/message.hpp"
+#include "runtime/http/own_names.hpp"
 
 namespace floret::api {
 
@@ -15,14 +15,14 @@ public:
 
   /// A 403 for a request that a page from elsewhere could have made.
   void check_origin(const http::Request& request) const;
-  /// Stands for the caller's key. A 401 if that is missing or wrong.
-  std::string identify(const http::Request& request) const;
+  /// A 401 if the server has keys, and the request has none of them.
+  void check_key(const http::Request& request) const;
+  /// Stands for the request's key, if that is one of the server's.
+  std::optional<std::string> identify(const http::Request& request) const;
 
 private:
-  bool is_own_name(std::string_view host_header) const;
-
   std::set<std::string> key_digests_;
-  std::set<std::string> own_names_;
+  http::OwnNames own_names_;
 };
 
 }  // namespace floret::api

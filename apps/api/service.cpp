@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::string_view models_path = "/v1/models";
+constexpr std::size_t large_body_bytes = 64U << 10U;
 
 http::Limits limits_for(int max_concurrent) {
   // Enough connections that a crowd is told 429, and to try again.
@@ -46,13 +47,15 @@ Service::Service(const Address& listen, Gate gate, int max_concurrent, std::shar
       models_(std::move(models)),
       started_(std::time(nullptr)),
       server_(listen, limits_for(max_concurrent),
-              {std::bind_front(&Service::route, this), std::bind_front(&Service::screen, this),
-               explain}) {}
+              {.answer = std::bind_front(&Service::route, this),
+               .screen = std::bind_front(&Service::screen, this),
+               .identify = std::bind_front(&Gate::identify, &gate_),
+               .explain = explain}) {}
 
 // Before the body is read, so that a request that is turned away costs no memory.
-std::optional<http::Response> Service::screen(const http::Request& request) const try {
+std::optional<http::Response> Service::screen(const http::Request& request) try {
   gate_.check_origin(request);
-  if (needs_key(request.path)) gate_.identify(request);
+  if (needs_key(request.path)) gate_.check_key(request);
   const bool reads = request.method == "GET" || request.method == "HEAD";
   if (!endpoint_at(request.path)) {
     if (reads) return std::nullopt;
@@ -64,7 +67,7 @@ std::optional<http::Response> Service::screen(const http::Request& request) cons
     response.headers.emplace_back("Allow", "POST");
     return response;
   }
-  admission_.check();
+  admission_.check(request.client);
   return std::nullopt;
 } catch (const std::exception& error) {
   return ApiError::of(error).response();
@@ -78,8 +81,9 @@ void Service::route(http::Request request, const http::Reply& reply) try {
   }
   workers_.remove_if(
       [](const auto& worker) { return worker.wait_for(0s) == std::future_status::ready; });
+  auto places = std::make_unique<Admission::Places>(admission_, request.client);
   workers_.push_back(std::async(std::launch::async, &Service::work_on, this, *endpoint,
-                                std::move(request), reply, admission_.take(1)));
+                                std::move(request), reply, std::move(places)));
 } catch (const std::exception& error) {
   reply.send(ApiError::of(error).response());
 }
@@ -108,20 +112,31 @@ Json Service::describe(const ServedModel& model) const {
           {"max_model_len", model.model->context_length()}};
 }
 
+// Parsing and tokenizing take many times a body's size, and only then is a prompt known to be too
+// long. So large bodies take turns.
+CompletionRequest Service::understand(Endpoint endpoint, std::string_view body,
+                                      const std::stop_token& client_gone) {
+  std::unique_lock turn(large_body_turn_, std::defer_lock);
+  if (body.size() > large_body_bytes) turn.lock();
+  if (client_gone.stop_requested()) fail(Fault::gone, "the request was cancelled");
+  return parse_request(endpoint, body, models_);
+}
+
 // Places are given back before the last byte is sent, so a client's next request finds them free.
 void Service::work_on(Endpoint endpoint, http::Request request, const http::Reply& reply,
-                      Admission::Places place) try {
+                      std::unique_ptr<Admission::Places> places) try {
   const CompletionRequest wanted =
-      parse_request(endpoint, std::exchange(request.body, {}), models_);
+      understand(endpoint, std::exchange(request.body, {}), reply.client_gone());
   // Before anything is made for each choice, since a list of prompts can ask for millions.
-  Admission::Places others = admission_.take(wanted.choices() - 1, 1);
+  places->grow_to(wanted.choices());
   Answer answer(wanted, reply);
   try {
-    const Usage usage = [&, held = std::pair(std::move(place), std::move(others))] {
-      return complete(wanted, gate_.identify(request), reply.client_gone(), answer);
-    }();
+    const std::string cache_scope = gate_.identify(request).value_or("api");
+    const Usage usage = complete(wanted, cache_scope, reply.client_gone(), answer);
+    places.reset();
     answer.finish(usage);
   } catch (const std::exception& cause) {
+    places.reset();
     const ApiError error = ApiError::of(cause);
     if (error.status() >= 500 && !reply.client_gone().stop_requested())
       log::warn("{}", error.what());
@@ -130,7 +145,7 @@ void Service::work_on(Endpoint endpoint, http::Request request, const http::Repl
   // Tens of megabytes that a crowd's logits took would otherwise stay with the process.
   if (admission_.is_idle()) ::malloc_trim(0);
 } catch (const std::exception& error) {
-  place.reset();
+  places.reset();
   reply.send(ApiError::of(error).response());
 }
 

@@ -2,6 +2,7 @@
 
 #include <future>
 #include <list>
+#include <mutex>
 
 #include "apps/api/admission.hpp"
 #include "apps/api/gate.hpp"
@@ -20,18 +21,21 @@ public:
   const Address& address() const { return server_.address(); }
 
 private:
-  std::optional<http::Response> screen(const http::Request& request) const;
+  std::optional<http::Response> screen(const http::Request& request);
   void route(http::Request request, const http::Reply& reply);
   http::Response look_up(const std::string& path) const;
   Json describe(const ServedModel& model) const;
+  CompletionRequest understand(Endpoint endpoint, std::string_view body,
+                               const std::stop_token& client_gone);
   void work_on(Endpoint endpoint, http::Request request, const http::Reply& reply,
-               Admission::Places place);
+               std::unique_ptr<Admission::Places> places);
 
   Gate gate_;
   Admission admission_;
   std::shared_ptr<Swarm> swarm_;
   std::vector<ServedModel> models_;
   std::int64_t started_;
+  std::mutex large_body_turn_;
   std::list<std::future<void>> workers_;
   http::Server server_;  // Last, so that its clients are gone before their workers are awaited.
 };

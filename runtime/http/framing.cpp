@@ -37,6 +37,28 @@ void add_field(std::string& head, std::string_view name, std::string_view value)
   head += line + "\r\n";
 }
 
+bool has_body(int status) { return status != 204 && status != 304; }
+
+std::string encode_head(const Response& response, const ReplySlot::Load& load,
+                        const Manner& manner) {
+  const std::string reason(beast::obsolete_reason(beast::int_to_status(response.status)));
+  std::string head = fmt::format("HTTP/1.1 {} {}\r\nDate: {:%a, %d %b %Y %T} GMT\r\n",
+                                 response.status, reason, fmt::gmtime(std::time(nullptr)));
+  if (has_body(response.status)) {
+    add_field(head, "Content-Type", response.content_type);
+    if (!load.is_stream) add_field(head, "Content-Length", std::to_string(load.bytes.size()));
+    if (load.is_stream && manner.knows_chunks) add_field(head, "Transfer-Encoding", "chunked");
+  }
+  for (const auto& [name, value] : response.headers) add_field(head, name, value);
+  if (!manner.keep_alive) add_field(head, "Connection", "close");
+  return head + "\r\n";
+}
+
+/// An empty one ends the stream.
+std::string encode_chunk(std::string_view bytes) {
+  return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+}
+
 }  // namespace
 
 struct RequestReader::Parser : beast::request_parser<beast::string_body> {};
@@ -114,25 +136,16 @@ RequestReader::Event RequestReader::turn_away(int status, std::string cause) {
   return Event::refused;
 }
 
-bool has_body(int status) { return status != 204 && status != 304; }
-
-std::string encode_head(const Response& response, std::optional<std::size_t> length,
-                        const Manner& manner) {
-  const std::string reason(beast::obsolete_reason(beast::int_to_status(response.status)));
-  std::string head = fmt::format("HTTP/1.1 {} {}\r\nDate: {:%a, %d %b %Y %T} GMT\r\n",
-                                 response.status, reason, fmt::gmtime(std::time(nullptr)));
-  if (has_body(response.status)) {
-    add_field(head, "Content-Type", response.content_type);
-    if (length) add_field(head, "Content-Length", std::to_string(*length));
-    if (!length && manner.knows_chunks) add_field(head, "Transfer-Encoding", "chunked");
+std::string encode(const ReplySlot::Load& load, Manner& manner) {
+  std::string bytes;
+  if (load.head) {
+    bytes = encode_head(*load.head, load, manner);
+    manner.wants_body = manner.wants_body && has_body(load.head->status);
   }
-  for (const auto& [name, value] : response.headers) add_field(head, name, value);
-  if (!manner.keep_alive) add_field(head, "Connection", "close");
-  return head + "\r\n";
-}
-
-std::string encode_chunk(std::string_view bytes) {
-  return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+  if (!manner.wants_body) return bytes;
+  if (!load.is_stream || !manner.knows_chunks) return bytes + load.bytes;
+  if (!load.bytes.empty()) bytes += encode_chunk(load.bytes);
+  return load.state == ReplySlot::State::complete ? bytes + encode_chunk("") : bytes;
 }
 
 }  // namespace floret::http

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "runtime/http/reply_slot.hpp"
 #include "runtime/http/server.hpp"
 
 // Between bytes and messages, with no socket.
@@ -43,12 +44,7 @@ private:
   std::size_t header_bytes_ = 0;
 };
 
-bool has_body(int status);
-
-/// A stream has no length.
-std::string encode_head(const Response& response, std::optional<std::size_t> length,
-                        const Manner& manner);
-/// An empty one ends the stream.
-std::string encode_chunk(std::string_view bytes);
+/// The next part of an answer. A status that has no body is noted in `manner` for the later ones.
+std::string encode(const ReplySlot::Load& load, Manner& manner);
 
 }  // namespace floret::http

@@ -6,14 +6,12 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/net/address.hpp"
-
 namespace floret::http {
 
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
 struct Request {
-  Address client;
+  std::string client;  ///< What the server's `identify` said, or else the sender's IP address.
   std::string method;
   std::string path;   ///< With its %-escapes undone.
   std::string query;  ///< As it was sent, without the '?'.

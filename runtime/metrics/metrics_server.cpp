@@ -1,6 +1,7 @@
 #include "runtime/metrics/metrics_server.hpp"
 
 #include "runtime/base/log.hpp"
+#include "runtime/http/own_names.hpp"
 
 namespace floret {
 namespace {
@@ -16,7 +17,11 @@ http::Response health(NodeState state) {
           fmt::format("{{\"state\":\"{}\"}}\n", name_of(state)), "application/json"};
 }
 
-std::optional<http::Response> screen(const http::Request& request) {
+std::optional<http::Response> screen(const std::optional<http::OwnNames>& names,
+                                     const http::Request& request) {
+  if (names && !names->include_host_of(request)) {
+    return http::Response{403, "on loopback, ask for this port by its address or as localhost\n"};
+  }
   if (request.path != "/metrics" && request.path != "/health") {
     return http::Response{404, "a node serves /metrics and /health\n"};
   }
@@ -38,8 +43,11 @@ std::unique_ptr<http::Server> serve_metrics(const Address& listen, const NodeMet
       reply.send({200, metrics.text(read()), "text/plain; version=0.0.4; charset=utf-8"});
     }
   };
-  auto server =
-      std::make_unique<http::Server>(listen, limits, http::Handlers{std::move(answer), screen});
+  // Beyond loopback, Prometheus may know this machine by any name.
+  std::optional<http::OwnNames> names;
+  if (listen.is_loopback()) names.emplace(listen.host);
+  auto server = std::make_unique<http::Server>(
+      listen, limits, http::Handlers{std::move(answer), std::bind_front(screen, names)});
   log::info("metrics at http://{}/metrics", to_string(server->address()));
   return server;
 } catch (const Error& error) {

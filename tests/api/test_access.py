@@ -1,14 +1,10 @@
 """Who may use the server, and how much of it."""
 
-import contextlib
-import http.client
 import json
-import resource
 
 import openai
 import pytest
-from api_tools import HELLO, error_in, refusal
-from local_swarm import wait_for
+from api_tools import HELLO, error_in, refusal, response_on
 
 CHAT = "/v1/chat/completions"
 ASKED = {"messages": HELLO, "max_tokens": 1}
@@ -20,12 +16,6 @@ def keyed(served, babbler):
     keys = served.folder / "keys"
     keys.write_bytes(f"\ufeff{KEY}\r\n\r\n  sk-second-key  ".encode())  # As Notepad would save it.
     return served.api({"babbler": babbler}, KEY, api_key_file=keys, name="keyed")
-
-
-def response_on(connection):
-    response = http.client.HTTPResponse(connection)
-    response.begin()
-    return response.status, response.read()
 
 
 def test_only_a_key_of_the_file_gets_in(keyed):
@@ -109,6 +99,7 @@ def test_a_mistake_in_the_flags_is_named(served, api, babbler, tmp_path):
         ({"api_key_file": tmp_path / "keys", "no_api_key": True}, "--no-api-key"),
         ({"model_name": ["a", "b"]}, "--model-name"),
         ({"max_concurrent": 0}, "--max-concurrent"),
+        ({"max_concurrent": 257}, "256"),
         ({"adapter": f"pirate={tmp_path / 'absent'}"}, "absent"),
     ]:
         result = served.run("api", babbler, listen="127.0.0.1:0", patience=20, **flags)
@@ -137,23 +128,3 @@ def test_headers_have_a_limit(api):
     assert api.chat(max_tokens=1, extra_headers={"Cookie": "x" * 8000}).choices
     error = refusal(openai.APIStatusError, api.chat, extra_headers={"Cookie": "x" * 100_000})
     assert error.status_code == 431
-
-
-def test_connections_have_a_limit(api):
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    with contextlib.ExitStack() as held:
-        for _ in range(1100):
-            connection = held.enter_context(api.connect())
-            connection.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
-            status, body = response_on(connection)
-            if status != 200:
-                break
-            # An idle one would soon make way for a newcomer, so this leaves a request unfinished.
-            connection.sendall(
-                b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n"
-                b"Content-Type: application/json\r\nContent-Length: 1\r\n\r\n"
-            )
-        assert status == 503
-        error_in(body)
-    wait_for("room", lambda: api.fetch("/health").status == 200)

@@ -1,6 +1,8 @@
 """A request that cannot be honoured in full is a 400 that names the parameter."""
 
+import json
 import typing
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -11,6 +13,7 @@ from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
 
 FUNCTION = {"name": "f", "parameters": {"type": "object"}}
+TOOL = {"type": "function", "function": FUNCTION}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 SCHEMA = {"type": "json_schema", "json_schema": {"name": "s", "schema": {"type": "object"}}}
 
@@ -22,7 +25,7 @@ UNSUPPORTED_IN_CHATS = {
     "moderation": {"model": "m"},
     "reasoning_effort": "high",
     "response_format": SCHEMA,
-    "tools": [{"type": "function", "function": FUNCTION}],  # This template knows none.
+    "tools": [TOOL],  # This template knows none.
     "tool_choice": "required",
     "verbosity": "low",
     "web_search_options": {},
@@ -108,11 +111,52 @@ def test_a_wrong_prompt_is_named(api, prompt):
     assert refusal(openai.BadRequestError, api.complete, prompt).param.startswith("prompt")
 
 
+@pytest.mark.parametrize(
+    ("limit", "asking", "named"),
+    [
+        (16, lambda size: {"n": size}, "'n'"),
+        (20, lambda size: {"logprobs": True, "top_logprobs": size}, "'top_logprobs'"),
+        (20, lambda size: {"prompt": "Hi", "logprobs": size}, "'logprobs'"),
+        (16, lambda size: {"stop": ["x"] * size}, "'stop'"),
+        (1024, lambda size: {"stop": "x" * size}, "'stop'"),
+        (128, lambda size: {"tools": [TOOL] * size, "tool_choice": "none"}, "'tools'"),
+        (4096, lambda size: {"metadata": dict.fromkeys(map(str, range(size)))}, "keys"),
+        (64, lambda size: {"metadata": json.loads("[" * (size - 1) + "]" * (size - 1))}, "nests"),
+    ],
+)
+def test_a_limit_admits_its_size_and_names_it_to_one_more(api, limit, asking, named):
+    def answer_to(fields):
+        if "prompt" in fields:
+            return api.fetch("/v1/completions", {"max_tokens": 1, **fields})
+        return api.fetch("/v1/chat/completions", {"messages": HELLO, "max_tokens": 1, **fields})
+
+    assert answer_to(asking(limit)).status == 200
+    refused = answer_to(asking(limit + 1))
+    assert refused.status == 400
+    assert named in error_in(refused.body)["message"]
+    assert str(limit) in error_in(refused.body)["message"]
+
+
 def test_a_list_of_very_many_prompts_costs_little_memory(api):
     before = peak_resident_bytes(api.process.process)
     response = api.fetch("/v1/completions", {"prompt": ["a"] * 400_000, "n": 16})
     assert (response.status, error_in(response.body)["param"]) == (400, "n")
     assert peak_resident_bytes(api.process.process) - before < 200e6
+
+
+def test_many_overlong_prompts_at_once_take_the_memory_of_few(served, babbler):
+    api = served.api({"m": babbler}, name="crowded")
+    before = peak_resident_bytes(api.process.process)
+
+    def ask(_):
+        response = api.fetch("/v1/completions", {"prompt": ["a"] * 100_000 + ["a" * (CONTEXT + 1)]})
+        assert error_in(response.body)["code"] == "context_length_exceeded"
+
+    ask(0)
+    alone = peak_resident_bytes(api.process.process) - before
+    with ThreadPoolExecutor(24) as pool:
+        list(pool.map(ask, range(24)))
+    assert peak_resident_bytes(api.process.process) - before < 4 * alone
 
 
 def test_bookkeeping_and_neutral_values_change_nothing(api):

@@ -60,6 +60,14 @@ def test_a_disconnect_during_a_long_prompt_frees_every_node(swarm, babbler):
     assert metrics(nodes[1])["tokens_total"] == 0
 
 
+def test_a_silent_stream_is_kept_alive_by_comments(swarm, babbler):
+    swarm.serve(babbler, ["0:4"], **paced("1h"))
+    api = swarm.api({"m": babbler})
+    with api.connect() as connection, connection.makefile("rb") as lines:
+        api.send(connection, stream=True)
+        assert b": working\n" in lines
+
+
 def test_a_full_server_says_when_to_come_back(swarm, babbler):
     nodes = swarm.serve(babbler, ["0:4"], **paced("50ms"))
     api = swarm.api({"m": babbler}, max_concurrent=3)

@@ -1,11 +1,13 @@
 """Metrics, the health check, the last error and JSON logs, from real nodes."""
 
+import contextlib
 import http.client
 import json
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -25,10 +27,10 @@ def metrics_address(node):
     return wait_for("the address", lambda: re.search(r"http://(\S+)/metrics", node.log()))[1]
 
 
-def fetch(node, path, method="GET"):
+def fetch(node, path, method="GET", **request):
     connection = http.client.HTTPConnection(metrics_address(node), timeout=60)
     try:
-        connection.request(method, path)
+        connection.request(method, path, **request)
         response = connection.getresponse()
         return response.status, response.read().decode()
     finally:
@@ -136,6 +138,35 @@ def test_starts_are_counted_and_a_taken_port_is_named(swarm, tmp_path):
     assert "--metrics" in clash.stderr
     node.stop()
     assert scrape(swarm.restart(node, metrics=address).wait_ready())["node_starts_total"] == 2
+
+
+def test_the_port_has_limits_and_a_crowd_does_not_keep_a_scrape_out(swarm):
+    node = swarm.start(metrics=0).wait_ready()
+    host, _, port = metrics_address(node).partition(":")
+    with contextlib.ExitStack() as held:
+        crowd = [
+            held.enter_context(socket.create_connection((host, port), 60, ("127.0.0.2", 0)))
+            for _ in range(32)
+        ]
+        assert fetch(node, "/metrics")[0] == 200
+        assert crowd[0].recv(12) == b"HTTP/1.1 503"
+    assert fetch(node, "/metrics", headers={"Cookie": "x" * (16 << 10)})[0] == 431
+    assert fetch(node, "/metrics", body="x")[0] == 413
+
+
+def test_on_loopback_a_public_name_is_taken_for_rebinding(swarm):
+    node = swarm.start(metrics=0).wait_ready()
+    assert fetch(node, "/metrics", headers={"Host": "localhost:9470"})[0] == 200
+    for path in ("/metrics", "/health"):
+        assert fetch(node, path, headers={"Host": "other.example:9470"})[0] == 403
+
+
+def test_beyond_loopback_it_can_be_scraped_by_any_name(swarm):
+    host = swarm.network.add_host("alone")
+    node = swarm.start(host=host, metrics=f"{host.ipv4}:0").wait_ready()
+    curl = ["curl", "-sf", "--noproxy", "*", "-H", "Host: node.example:9470"]
+    scraped = subprocess.check_output(host.wrap([*curl, f"{metrics_address(node)}/metrics"]))
+    assert b"floret_online 1" in scraped
 
 
 def test_json_logs_are_an_object_a_line(swarm, tiny):

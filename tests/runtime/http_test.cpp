@@ -3,6 +3,7 @@
 #include <future>
 #include <thread>
 
+#include <linux/filter.h>
 #include <sys/socket.h>
 
 #include "runtime/base/files.hpp"
@@ -29,12 +30,20 @@ std::string body_of(const std::string& answer) {
 
 std::string get(const std::string& target) { return "GET " + target + " HTTP/1.1\r\n\r\n"; }
 
+std::string announcing(int length) {
+  return fmt::format("PUT / HTTP/1.1\r\nContent-Length: {}\r\nExpect: 100-continue\r\n\r\n",
+                     length);
+}
+
 class Client {
 public:
-  explicit Client(const Address& server, std::string_view first = "")
+  explicit Client(const Address& server, std::string_view first = "",
+                  const char* from = "127.0.0.1")
       : socket_(::socket(AF_INET, SOCK_STREAM, 0)) {
     const timeval limit{patience.count(), 0};
     ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    const SocketAddress source = resolve({from}).front();
+    REQUIRE(::bind(socket_.get(), source.get(), source.length) == 0);
     const SocketAddress target = resolve(server).front();
     REQUIRE(::connect(socket_.get(), target.get(), target.length) == 0);
     send(first);
@@ -42,6 +51,13 @@ public:
 
   void send(std::string_view bytes) {
     ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  }
+
+  /// As if its machine had left the network: its socket takes no more packets.
+  void vanish() {
+    sock_filter drop{.code = BPF_RET | BPF_K, .k = 0};
+    const sock_fprog filter{1, &drop};
+    REQUIRE(::setsockopt(socket_.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0);
   }
 
   std::string read_through(std::string_view last) {
@@ -200,6 +216,17 @@ TEST_CASE("http: a handler learns that its client has gone while nothing is writ
   CHECK_FALSE(reply.write("anyone?"));
 }
 
+TEST_CASE("http: a client whose machine falls silent is dropped, and one that only waits is not") {
+  Site site({.write_time = 1s});
+  const Client waiting(site.address, get("/later"));
+  const Reply awaited = site.next();
+  Client vanishing(site.address, get("/later"));
+  const Reply unwanted = site.next();
+  vanishing.vanish();
+  CHECK(learns_of_departure(unwanted));
+  CHECK_FALSE(awaited.client_gone().stop_requested());
+}
+
 TEST_CASE("http: a client that does not read is dropped") {
   const std::string megabyte(1U << 20U, 'x');
   SUBCASE("by the bytes that wait") {
@@ -270,7 +297,7 @@ TEST_CASE("http: a slow request and an idle connection are ended, but not a slow
   CHECK(waiting.read_through("at last.").starts_with("HTTP/1.1 200"));
 }
 
-TEST_CASE("http: a connection too many is refused until another has ended") {
+TEST_CASE("http: a connection too many is refused while all the others await answers") {
   Site site({.connections = 1});
   auto first = std::make_unique<Client>(site.address, get("/later"));
   const Reply reply = site.next();
@@ -280,20 +307,41 @@ TEST_CASE("http: a connection too many is refused until another has ended") {
   CHECK(site.status_for("GET / HTTP/1.0\r\n\r\n") == "200");
 }
 
-TEST_CASE("http: an idle connection gives way to a new one, and a busy one does not") {
-  Site site({.connections = 2, .idle_time_when_full = 0s});
-  Client busy(site.address, get("/later"));
+TEST_CASE("http: a newcomer displaces a waiting connection of the address that has most") {
+  Site site({.connections = 4});
+  Client modest(site.address, "", "127.0.0.2");
+  const Client busy(site.address, get("/later"), "127.0.0.3");
   const Reply awaited = site.next();
-  Client idle(site.address);
+  Client oldest(site.address, "", "127.0.0.3");
+  SUBCASE("one that is idle") {}
+  SUBCASE("one that is half sent") {
+    oldest.send(announcing(1));
+    oldest.read_through("Continue\r\n\r\n");
+  }
+  Client newest(site.address, "", "127.0.0.3");
   CHECK(site.status_for("GET / HTTP/1.0\r\n\r\n") == "200");
-  CHECK(idle.read_to_end().empty());
+  CHECK(oldest.read_to_end().starts_with("HTTP/1.1 503"));
   CHECK_FALSE(awaited.client_gone().stop_requested());
+  for (Client* spared : {&modest, &newest}) {
+    spared->send(get("/"));
+    CHECK(spared->read_through(">").starts_with("HTTP/1.1 200"));
+  }
+}
+
+TEST_CASE("http: leaving a whole answer unread does not keep a connection from a newcomer") {
+  Site site({.connections = 1});
+  Client stalled(site.address, get("/later"));
+  const Reply reply = site.next();
+  reply.send({200, std::string(32U << 20U, 'x')});
+  stalled.read_through("200");
+  CHECK(site.status_for("GET / HTTP/1.0\r\n\r\n") == "200");
+  CHECK(learns_of_departure(reply));
 }
 
 TEST_CASE("http: the bodies that are arriving have a bound together") {
   const Site site({.all_bodies_bytes = 5});
   const std::string post = "POST / HTTP/1.0\r\nContent-Length: 3\r\n\r\nabc";
-  Client slow(site.address, "POST / HTTP/1.1\r\nContent-Length: 3\r\nExpect: 100-continue\r\n\r\n");
+  Client slow(site.address, announcing(3));
   slow.read_through("Continue\r\n\r\n");
   CHECK(site.status_for(post) == "429");
   slow.send("abc");

@@ -18,6 +18,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types import Completion, CompletionChoice
 from transformers import AutoTokenizer
 
+LOOPBACK = "127.0.0.1"
 HELLO = [{"role": "user", "content": "Hello there"}]
 ENDLESS = {"extra_body": {"ignore_eos": True}}
 
@@ -104,15 +105,16 @@ class Api:
             "/completions", body=body, cast_to=CompletionChunk, stream=True, stream_cls=stream
         )
 
-    def fetch(self, path, body=None, headers=None, method=None):
+    def fetch(self, path, body=None, headers=None, method=None, source=LOOPBACK):
         """Without the package, for what it would never send. The response has its `body`."""
         if isinstance(body, dict):
             body = json.dumps({"model": self.model, **body}).encode()
         headers = {"Content-Type": "application/json", **(headers or {})}
-        return fetch(self.port, method or ("GET" if body is None else "POST"), path, body, headers)
+        method = method or ("GET" if body is None else "POST")
+        return fetch(self.port, method, path, body, headers, source)
 
-    def connect(self):
-        return socket.create_connection(("127.0.0.1", self.port), timeout=PATIENCE)
+    def connect(self, source=LOOPBACK):
+        return socket.create_connection((LOOPBACK, self.port), PATIENCE, (source, 0))
 
     def send(self, connection, **fields):
         """Asks for a chat completion, and reads nothing."""
@@ -122,13 +124,19 @@ class Api:
         connection.sendall((head + body).encode())
 
 
-def fetch(port, method, path, body=None, headers=None):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+def fetch(port, method, path, body=None, headers=None, source=LOOPBACK):
+    connection = http.client.HTTPConnection(LOOPBACK, port, PATIENCE, (source, 0))
     with contextlib.closing(connection):
         connection.request(method, path, body, headers or {})
         response = connection.getresponse()
         response.body = response.read()
         return response
+
+
+def response_on(connection):
+    response = http.client.HTTPResponse(connection)
+    response.begin()
+    return response.status, response.read()
 
 
 def gist(answer):
