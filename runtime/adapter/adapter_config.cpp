@@ -10,6 +10,7 @@
 #include "runtime/adapter/folder_names.hpp"
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/format_version.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 
@@ -242,6 +243,8 @@ AdapterConfig parse_adapter_config(std::string_view text, const std::string& sou
     read_prompt(options, config);
   } else if (type == folder_names::deep_prompt_type) {
     config.method = AdapterConfig::Method::deep_prompt;
+    refuse_later_version(source, options.take("format_version").dump(),
+                         folder_names::deep_prompt_version);
     options.expect("format_version", folder_names::deep_prompt_version);
     read_prompt(options, config);
   } else if (type.is_string()) {

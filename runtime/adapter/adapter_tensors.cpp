@@ -11,6 +11,7 @@
 #include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/checkpoint/truncated.hpp"
 
 namespace floret {
 namespace {
@@ -30,7 +31,7 @@ AdapterTensors::AdapterTensors(Repository& folder) {
         folder.describe(folder_names::pickle_file));
   }
   if (!size) refuse("{} is missing", source_);
-  tensors_ = read_safetensors_header(folder, file, *size);
+  tensors_ = read_downloaded_header(folder, file, *size);
   const FileRange whole{file, {0, *size}};
   held_ = folder.fetch({&whole, 1});
   file_ = Descriptor(::open(folder.local_path(file).c_str(), O_RDONLY | O_CLOEXEC));

@@ -6,7 +6,7 @@
 namespace floret {
 
 /// Changes only when older peers could no longer understand us; added fields do not change it.
-constexpr std::uint16_t protocol_version = 1;
+extern const std::uint16_t protocol_version;
 
 std::string_view release_version();
 

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/format_version.hpp"
 #include "runtime/base/hasher.hpp"
-#include "runtime/base/text.hpp"
 #include "runtime/checkpoint/folder_repository.hpp"
 #include "runtime/checkpoint/safetensors.hpp"
 #include "runtime/checkpoint/safetensors_writer.hpp"
@@ -26,34 +25,45 @@ std::string checksum_of(const CheckedFile& file) {
   return hasher.finish();
 }
 
-DType dtype_of(const std::string& name, const StoredTensor& stored) {
+std::optional<DType> dtype_of(const StoredTensor& stored) {
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::i64, DType::boolean}) {
     if (stored.type == safetensors_name(dtype) &&
         byte_count(dtype, stored.shape) == stored.place.range.size()) {
       return dtype;
     }
   }
-  refuse("tensor '{}' has a wrong type or size", printable(name, 100));
+  return std::nullopt;
 }
 
 }  // namespace
 
-CheckedFile CheckedFile::read(const std::filesystem::path& file) try {
+CheckedFile CheckedFile::read(const std::filesystem::path& file) {
   const auto folder = open_folder(file.parent_path());
   const std::string name = file.filename();
   CheckedFile contents;
   for (const auto& [key, stored] :
        read_safetensors_header(*folder, name, folder->size(name).value_or(0), &contents.metadata)) {
-    const Tensor& tensor = contents.tensors[key] = Tensor(dtype_of(key, stored), stored.shape);
+    const auto dtype = dtype_of(stored);
+    if (!dtype) continue;
+    const Tensor& tensor = contents.tensors[key] = Tensor(*dtype, stored.shape);
     if (tensor.bytes().empty()) continue;
     const std::string bytes = folder->read_part(stored.place);
     std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes().begin());
   }
   return contents;
-} catch (const Error& error) {
-  // What follows the semicolon is advice about a model's files.
-  const std::string_view message = error.what();
-  refuse("{}", message.substr(0, message.rfind("; ")));
+}
+
+void CheckedFile::refuse_if_later(const std::filesystem::path& file, std::uint64_t newest) const
+    try {
+  if (metadata.contains("version"))
+    refuse_later_version(file.string(), metadata.at("version"), newest);
+} catch (const LaterFormat&) {
+  CheckedFile mended = *this;
+  for (std::uint64_t version = 1; version <= newest; ++version) {
+    mended.metadata["version"] = std::to_string(version);
+    if (mended.is_whole()) return;
+  }
+  throw;
 }
 
 bool CheckedFile::is_whole() const {

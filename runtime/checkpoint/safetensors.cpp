@@ -11,6 +11,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/checkpoint/truncated.hpp"
 
 namespace floret {
 namespace {
@@ -95,8 +96,8 @@ void check_layout(const StoredTensors& tensors, ByteRange data, const std::strin
     filled = end;
   }
   if (filled > data.end) {
-    refuse("{} is truncated: it has {} bytes and its header describes {}; download it again",
-           source, data.end, filled);
+    throw Truncated(fmt::format("{} is truncated: it has {} bytes and its header describes {}",
+                                source, data.end, filled));
   }
   if (filled < data.end) {
     refuse("{} is corrupt: {} bytes follow its last tensor", source, data.end - filled);
@@ -118,8 +119,8 @@ StoredTensors read_safetensors_header(Repository& repository, const std::string&
   const std::string source = repository.describe(file);
   const auto read_header_part = [&](ByteRange range) {
     if (range.end > size) {
-      refuse("{} is truncated: its {} bytes end within the header; download it again", source,
-             size);
+      throw Truncated(
+          fmt::format("{} is truncated: its {} bytes end within the header", source, size));
     }
     return repository.read_part({file, range});
   };

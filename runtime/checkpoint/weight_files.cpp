@@ -10,6 +10,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/checkpoint/parallel.hpp"
+#include "runtime/checkpoint/truncated.hpp"
 
 namespace floret {
 namespace {
@@ -49,7 +50,7 @@ StoredTensors read_shard(Repository& repository, const Shard& shard) {
     refuse("{} is missing, though {} names it: the download is incomplete or the index is stale",
            repository.describe(shard.file), index_file);
   }
-  StoredTensors stored = read_safetensors_header(repository, shard.file, *size);
+  StoredTensors stored = read_downloaded_header(repository, shard.file, *size);
   StoredTensors named;
   for (const std::string& name : shard.tensor_names) {
     if (!named.insert(stored.extract(name)).inserted) {
@@ -69,7 +70,7 @@ bool is_pickle(std::string_view file) {
 
 StoredTensors read_weight_headers(Repository& repository) {
   if (const auto size = repository.size(single_file)) {
-    return read_safetensors_header(repository, single_file, *size);
+    return read_downloaded_header(repository, single_file, *size);
   }
   const auto index = repository.read(index_file);
   if (!index) {

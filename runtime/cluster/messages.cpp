@@ -1,6 +1,8 @@
 #include "runtime/cluster/messages.hpp"
 
 #include <algorithm>
+#include <array>
+#include <span>
 
 #include <nlohmann/json.hpp>
 
@@ -12,14 +14,37 @@
 
 namespace floret {
 
+namespace {
+
+constexpr std::array<std::string_view, 3> kind_names{"peer", "blocks", "experts"};
+constexpr std::array<std::string_view, 4> condition_names{"starting", "ready", "stopping",
+                                                          "failed"};
+
+// The library's macro would take a later release's value for the first one.
+std::ptrdiff_t place_among(std::span<const std::string_view> names, const nlohmann::json& value) {
+  const auto name = value.get<std::string>();
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) {
+    fail(Fault::internal, "Floret {} does not know a node that is '{}'; upgrade it",
+         release_version(), printable(name, 40));
+  }
+  return found - names.begin();
+}
+
+}  // namespace
+
+static void to_json(nlohmann::json& value, NodeKind kind) { value = name_of(kind); }
+static void to_json(nlohmann::json& value, Condition condition) { value = name_of(condition); }
+
+static void from_json(const nlohmann::json& value, NodeKind& kind) {
+  kind = static_cast<NodeKind>(place_among(kind_names, value));
+}
+
+static void from_json(const nlohmann::json& value, Condition& condition) {
+  condition = static_cast<Condition>(place_among(condition_names, value));
+}
+
 // NOLINTBEGIN: the library's macros
-NLOHMANN_JSON_SERIALIZE_ENUM(NodeKind, {{NodeKind::peer, "peer"},
-                                        {NodeKind::blocks, "blocks"},
-                                        {NodeKind::experts, "experts"}})
-NLOHMANN_JSON_SERIALIZE_ENUM(Condition, {{Condition::starting, "starting"},
-                                         {Condition::ready, "ready"},
-                                         {Condition::stopping, "stopping"},
-                                         {Condition::failed, "failed"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BlockRange, begin, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeOrder, kind, service, blocks, config, memory,
                                                 serial, peers, created, gpus)
@@ -81,14 +106,10 @@ void vet(const Survey& survey) {
 
 }  // namespace
 
-std::string_view name_of(NodeKind kind) {
-  constexpr std::array names{"peer", "blocks", "experts"};
-  return names.at(static_cast<std::size_t>(kind));
-}
+std::string_view name_of(NodeKind kind) { return kind_names.at(static_cast<std::size_t>(kind)); }
 
 std::string_view name_of(Condition condition) {
-  constexpr std::array names{"starting", "ready", "stopping", "failed"};
-  return names.at(static_cast<std::size_t>(condition));
+  return condition_names.at(static_cast<std::size_t>(condition));
 }
 
 std::string NodeOrder::name() const { return fmt::format("{}-{}", name_of(kind), serial); }

@@ -6,6 +6,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/folder_lock.hpp"
+#include "runtime/base/format_version.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/cluster/handshake.hpp"
 #include "runtime/config/node_config.hpp"
@@ -43,14 +44,18 @@ NodeBook::NodeBook(Settings settings, Time now)
 }
 
 void NodeBook::load(Time now) try {
-  const json book = parse_json(read_file(settings_.folder / book_file), "it");
-  if (book.at("version") != format_version) refuse("a later release of Floret wrote it");
+  const std::filesystem::path file = settings_.folder / book_file;
+  const json book = parse_json(read_file(file), "it");
+  refuse_later_version(file.string(), book.at("version").dump(), format_version);
+  if (book.at("version") != format_version) refuse("its version is no format's");
   for (const json& node : book.at("nodes")) {
     const auto order = from_text<NodeOrder>(node.at("order").dump());
     const std::uint16_t port = node.at("port");
     const std::uint16_t metrics_port = node.at("metrics_port");
     entries_[order.name()] = {{order}, port, metrics_port, now};
   }
+} catch (const LaterFormat&) {
+  throw;
 } catch (const std::exception& error) {
   refuse("cannot use {}; mend or delete it: {}", (settings_.folder / book_file).string(),
          error.what());

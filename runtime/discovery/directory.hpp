@@ -16,10 +16,12 @@ constexpr Duration longest_search = std::chrono::seconds(2);
 void publish_record(Dht& dht, const NodeRecord& record, const Identity& identity, Duration lifetime,
                     std::function<void()> done);
 
-/// Every genuine record, as it is found. A node may have several.
-void search_records(Dht& dht, std::function<void(NodeRecord)> found, std::function<void()> done);
+/// Every genuine record, as it is found. A node may have several. One of another protocol is
+/// named in the log, and says the same when it is asked.
+void search_records(Dht& dht, const std::function<void(NodeRecord)>& found,
+                    std::function<void()> done);
 
-/// The newest record of each node, in order of id. Takes longest_search at most.
+/// The newest record of each node of this protocol, in order of id. Takes longest_search at most.
 std::vector<NodeRecord> read_records(Dht& dht, const std::stop_token& stop = {});
 
 }  // namespace floret

@@ -6,6 +6,7 @@
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/format_version.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 
@@ -42,6 +43,7 @@ bool Invitation::looks_like_one(std::string_view text) {
 
 Invitation Invitation::parse(std::string_view text) {
   text = trim(text);
+  refuse_later_label("the invitation", text, scheme);
   if (!text.starts_with(scheme)) {
     refuse("an invitation starts with {}; `floret invite` prints one", scheme);
   }
@@ -151,6 +153,7 @@ bool amend_saved_peers(const SwarmKey& key, std::vector<Address> added,
 std::vector<Address> load_peers(const std::filesystem::path& file) {
   if (!std::filesystem::exists(file)) return {};
   const std::string text = decode_text(read_file(file));
+  refuse_later_label(file.string(), trim(text), peers_label);
   const auto words = split(text, " \t\r\n");
   try {
     if (words.empty() || words.front() != peers_label) refuse("it lacks '{}'", peers_label);

@@ -73,15 +73,9 @@ std::optional<ExpertState> read_state(const fs::path& file) {
   } catch (const Error& error) {
     return damaged(error.what());
   }
-  const auto field = [&](const char* key) {
-    return contents.metadata.contains(key) ? read_count(contents.metadata.at(key)) : std::nullopt;
-  };
-  if (const std::uint64_t version = field("version").value_or(0); version > format_version) {
-    refuse("{} has format version {}, and this release reads {}; use a later Floret", file.string(),
-           version, format_version);
-  }
+  contents.refuse_if_later(file, format_version);
   if (!contents.is_whole()) return damaged("its checksum is wrong");
-  const auto updates = field("updates");
+  const auto updates = read_count(contents.metadata["updates"]);
   if (!updates) return damaged("it is not an expert's checkpoint");
   return ExpertState{*updates, std::move(contents.tensors)};
 }

@@ -6,6 +6,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/format_version.hpp"
 #include "runtime/base/text.hpp"
 
 namespace floret {
@@ -42,6 +43,7 @@ std::string key_line(std::string_view label, const Key& key) {
 
 Key parse_key_line(std::string_view line, std::string_view label,
                    const std::filesystem::path& file) {
+  refuse_later_label(file.string(), line, label);
   const auto key = line.starts_with(label) ? key_from_hex(line.substr(label.size())) : std::nullopt;
   if (!key) {
     refuse("{} is damaged, or not this kind of key: expected '{}' and 64 hex digits", file.string(),

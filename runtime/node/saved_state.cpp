@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/format_version.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/log.hpp"
 
@@ -31,12 +32,15 @@ SavedState::SavedState(std::optional<std::filesystem::path> folder) : folder_(st
 
 void SavedState::load(const std::filesystem::path& file) try {
   const nlohmann::json state = parse_json(read_file(file), "it");
-  if (state.at("version") != format_version) refuse("a later release of Floret wrote it");
+  refuse_later_version(file.string(), state.at("version").dump(), format_version);
+  if (state.at("version") != format_version) refuse("its version is no format's");
   starts_ = state.at("starts");
   for (const auto& peer : state.at("peers"))
     peers_.push_back(Address::parse(peer.get<std::string>()));
   model_ = state.at("model");
   if (!model_.empty()) blocks_ = BlockRange::parse(state.at("blocks").get<std::string>());
+} catch (const LaterFormat&) {
+  throw;
 } catch (const std::exception& error) {
   refuse("cannot use {}; mend or delete it: {}", file.string(), error.what());
 }

@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 using NamedTensors = std::map<std::string, Tensor>;
 using Metadata = std::map<std::string, std::string>;
 
-constexpr const char* format_version = "1";
+constexpr std::uint64_t format_version = 1;
 
 NamedTensors tensors_of(const TrainingState& state) {
   NamedTensors tensors;
@@ -73,7 +73,7 @@ void check_same_run(const fs::path& file, Metadata& saved, const RunIdentity& ru
 }  // namespace
 
 void write_state(const fs::path& file, const TrainingState& state, const RunIdentity& run) {
-  Metadata metadata{{"version", format_version},
+  Metadata metadata{{"version", std::to_string(format_version)},
                     {"step", std::to_string(state.step)},
                     {"total_steps", std::to_string(run.total_steps)},
                     {"model", run.model_digest},
@@ -86,10 +86,7 @@ TrainingState read_state(const fs::path& file, const Adapter& layout, const RunI
   CheckedFile contents = read_contents(file);
   auto& [tensors, metadata] = contents;
   if (!metadata.contains("version")) refuse_damaged(file, "it has no format version");
-  if (metadata["version"] != format_version) {
-    refuse("{} has format version {}, and this release reads {}; resume with a later Floret",
-           file.string(), printable(metadata["version"], 20), format_version);
-  }
+  contents.refuse_if_later(file, format_version);
   if (!contents.is_whole()) refuse_damaged(file, "its checksum is wrong");
   check_same_run(file, metadata, run);
 

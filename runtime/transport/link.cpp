@@ -76,7 +76,7 @@ std::vector<Message> Link::service(Time now) {
   try {
     read(messages, now);
   } catch (const Malformed& error) {
-    loss_ = fmt::format("it sent garbage: {}", error.what());
+    loss_ = fmt::format("its message was refused: {}", error.what());
   }
   // A node's last words come before the news of its death.
   if (!loss_ && !has_input()) check_connection(now);

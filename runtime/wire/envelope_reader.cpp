@@ -202,8 +202,8 @@ Envelope decode_envelope(const std::string& bytes) {
   const auto* in = verified<fb::Envelope>(bytes, fb::EnvelopeIdentifier());
   if (in == nullptr) refuse("the message is malformed");
   if (in->version() != protocol_version) {
-    refuse("the sender speaks protocol version {} and the receiver version {}; upgrade the older",
-           in->version(), protocol_version);
+    refuse("the sender speaks protocol {}, and Floret {} protocol {}; upgrade the older",
+           in->version(), release_version(), protocol_version);
   }
   Envelope envelope{.id = in->id(), .body = read_body(*in), .chunked = in->chunked()};
   if (const auto* tensors = in->tensors()) {

@@ -4,6 +4,7 @@
 
 #include "runtime/base/version.hpp"
 #include "runtime/experts/expert_uid.hpp"
+#include "runtime/wire/announcement.hpp"
 #include "runtime/wire/fields.hpp"
 
 namespace floret {
@@ -92,10 +93,10 @@ std::string sign_record(const NodeRecord& record, const Identity& identity) {
   return finish(out, fb::CreateSignedRecord(out, protocol_version, content, signature));
 }
 
-std::optional<NodeRecord> verify_record(std::string_view bytes) {
+std::optional<Announcement> verify_announcement(std::string_view bytes) {
   const std::string aligned(bytes);
   const auto* outer = verified<fb::SignedRecord>(aligned);
-  if (outer == nullptr || outer->version() != protocol_version) return std::nullopt;
+  if (outer == nullptr) return std::nullopt;
   const std::string content = read_bytes(outer->record());
   const auto* inner = verified<fb::NodeRecord>(content);
   if (inner == nullptr) return std::nullopt;
@@ -104,10 +105,16 @@ std::optional<NodeRecord> verify_record(std::string_view bytes) {
     if (!verify(record.endpoint.id, signing_purpose, content, read_bytes(outer->signature()))) {
       return std::nullopt;
     }
-    return record;
+    return Announcement{std::move(record), outer->version()};
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+std::optional<NodeRecord> verify_record(std::string_view bytes) {
+  auto announced = verify_announcement(bytes);
+  if (!announced || announced->protocol != protocol_version) return std::nullopt;
+  return std::move(announced->record);
 }
 
 }  // namespace floret

@@ -320,7 +320,7 @@ TEST_CASE_FIXTURE(Folders, "deep prompts add one for each block, in a format wit
   CHECK(same(open().block(1).prompt(), counting({3, hidden}, 100 + 3 * hidden)));
   CHECK(check_round_trip()["format_version"] == 1);
   config["format_version"] = 2;
-  check_refused("format_version");
+  check_refused("format version 2");
 }
 
 TEST_CASE_FIXTURE(Folders, "what no format holds is not saved") {

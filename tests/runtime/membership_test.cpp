@@ -157,7 +157,7 @@ TEST_CASE_FIXTURE(PrivateHome, "accepting an invitation saves it, and keeps ever
 }
 
 TEST_CASE_FIXTURE(PrivateHome, "a damaged list of peers is refused, with the remedy") {
-  for (const char* text : {"", "floret-peers-2\n", "floret-peers-1\nhost\n"}) {
+  for (const char* text : {"", "floret-peers-x\n", "floret-peers-1\nhost\n"}) {
     write_file(path() / "peers", text);
     check_fails(Fault::mistake, "peers is damaged; mend", [] { Membership::resolve({}, {}); });
   }

@@ -49,8 +49,8 @@ TEST_CASE("a node without a folder is a new node each time") {
   CHECK(SavedState(std::nullopt).identity().id() != SavedState(std::nullopt).identity().id());
 }
 
-TEST_CASE_FIXTURE(TemporaryFolder, "a damaged or later state is refused, and left as it is") {
-  for (const std::string_view text : {version_1.substr(0, 40), {"[]"}, {R"({"version": 2})"}}) {
+TEST_CASE_FIXTURE(TemporaryFolder, "a damaged state is refused, and left as it is") {
+  for (const std::string_view text : {version_1.substr(0, 40), {"[]"}, {R"({"version": 0})"}}) {
     write_file(path() / "state.json", text);
     check_fails(Fault::mistake, "state.json; mend or delete", [&] { return SavedState(path()); });
     CHECK(read_file(path() / "state.json") == text);

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "runtime/checkpoint/checked_file.hpp"
 #include "runtime/training/dataset.hpp"
 #include "runtime/training/first_adapter.hpp"
 #include "runtime/training/recorder.hpp"
@@ -223,6 +224,8 @@ TEST_CASE_FIXTURE(SavedRun, "a checkpoint that is cut or changed anywhere is ref
   }
   std::string newer = whole;
   std::ofstream(file) << newer.replace(whole.find(R"("version":"1")"), 13, R"("version":"2")");
+  check_refused("its checksum is wrong");
+  CheckedFile{{}, {{"version", "2"}}}.write(file);
   check_refused("format version 2");
 }
 

@@ -1,0 +1,37 @@
+#include "runtime/base/format_version.hpp"
+
+#include <charconv>
+
+#include "runtime/base/version.hpp"
+
+namespace floret {
+namespace {
+
+/// 0 if there is none.
+std::uint64_t leading_number(std::string_view text) {
+  std::uint64_t number = 0;
+  std::from_chars(text.begin(), text.end(), number);
+  return number;
+}
+
+}  // namespace
+
+LaterFormat::LaterFormat(std::string_view what, std::uint64_t found, std::uint64_t newest)
+    : Error(Fault::mistake,
+            fmt::format("{} has format version {}, and Floret {} reads up to version {}; use a "
+                        "later release",
+                        what, found, release_version(), newest)) {}
+
+void refuse_later_version(std::string_view what, std::string_view text, std::uint64_t newest) {
+  if (const std::uint64_t found = leading_number(text); found > newest) {
+    throw LaterFormat(what, found, newest);
+  }
+}
+
+void refuse_later_label(std::string_view what, std::string_view text, std::string_view label) {
+  const std::string_view name = label.substr(0, label.find_first_of("0123456789"));
+  if (!text.starts_with(name)) return;
+  refuse_later_version(what, text.substr(name.size()), leading_number(label.substr(name.size())));
+}
+
+}  // namespace floret
