@@ -15,6 +15,13 @@ floret_tests(runtime floret_runtime PkgConfig::libraries)
 floret_tests(kernels floret_kernels)
 floret_tests(client floret_client)
 floret_tests(actors floret_actors floret_client ${CAF_CORE} PkgConfig::libraries)
+floret_tests(golden floret_runtime)
+target_compile_definitions(test_golden PRIVATE FLORET_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+
+# The same program as a later release, which speaks another protocol.
+add_executable(floret_later $<TARGET_OBJECTS:floret> support/later_release.cpp)
+target_link_libraries(floret_later PRIVATE $<TARGET_PROPERTY:floret,LINK_LIBRARIES>)
+add_dependencies(tests floret_later)
 
 # Small programs through which the Python tests reach the libraries.
 function(floret_probe name)
