@@ -14,7 +14,8 @@
 
 namespace floret {
 
-namespace {
+// Inline, so that the JSON library finds the conversions beside their types.
+inline namespace {
 
 constexpr std::array<std::string_view, 3> kind_names{"peer", "blocks", "experts"};
 constexpr std::array<std::string_view, 4> condition_names{"starting", "ready", "stopping",
@@ -31,18 +32,18 @@ std::ptrdiff_t place_among(std::span<const std::string_view> names, const nlohma
   return found - names.begin();
 }
 
-}  // namespace
+void to_json(nlohmann::json& value, NodeKind kind) { value = name_of(kind); }
+void to_json(nlohmann::json& value, Condition condition) { value = name_of(condition); }
 
-static void to_json(nlohmann::json& value, NodeKind kind) { value = name_of(kind); }
-static void to_json(nlohmann::json& value, Condition condition) { value = name_of(condition); }
-
-static void from_json(const nlohmann::json& value, NodeKind& kind) {
+void from_json(const nlohmann::json& value, NodeKind& kind) {
   kind = static_cast<NodeKind>(place_among(kind_names, value));
 }
 
-static void from_json(const nlohmann::json& value, Condition& condition) {
+void from_json(const nlohmann::json& value, Condition& condition) {
   condition = static_cast<Condition>(place_among(condition_names, value));
 }
+
+}  // namespace
 
 // NOLINTBEGIN: the library's macros
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BlockRange, begin, end)
@@ -61,7 +62,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Survey, digest, num_blocks, at_r
                                                 gpus)
 // NOLINTEND
 
-namespace {
+inline namespace {
 
 using nlohmann::json;
 
