@@ -3,12 +3,14 @@
 import difflib
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from local_swarm import Json
+from typed_json import Place, TypedJsonError, read_typed_json
 
 VERSION = 1
 CLIENT = "client"  # The host that asks.
@@ -19,6 +21,18 @@ SET_BY_THE_RIG = ("help", "json", "join", "listen", "swarm_key")
 
 class ScenarioError(Exception):
     """A mistake in the file."""
+
+    place: Place = ()
+
+
+@contextmanager
+def within(*place: str | int) -> Iterator[None]:
+    """Adds to the place of a mistake that is found meanwhile."""
+    try:
+        yield
+    except ScenarioError as error:
+        error.place = (*place, *error.place)
+        raise
 
 
 @dataclass(frozen=True)
@@ -132,31 +146,11 @@ def check_known(word: str, known: Collection[str], what: str) -> None:
 
 def check_keys(given: Json, kinds: Mapping[str, Kind], what: str = "key") -> None:
     for key, value in given.items():
-        check_known(key, kinds, what)
-        if not kinds[key].accepts(value):
-            shown = json.dumps(value)[:60]
-            raise ScenarioError(f"'{key}' must be {kinds[key].description}, not {shown}")
-
-
-def without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    result: Json = {}
-    for key, value in pairs:
-        if key in result:
-            raise ScenarioError(f"the key '{key}' appears twice in one object")
-        result[key] = value
-    return result
-
-
-def read_json(file: Path) -> Any:
-    try:
-        # Given bytes, `loads` tells UTF-8 from UTF-16, with or without a byte order mark.
-        return json.loads(file.read_bytes(), object_pairs_hook=without_repeats)
-    except OSError as error:
-        raise ScenarioError(f"cannot read it: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise ScenarioError(f"byte {error.start} is not UTF-8; save it as UTF-8") from error
-    except (ValueError, RecursionError) as error:
-        raise ScenarioError(f"it is not JSON: {error}") from error
+        with within(key):
+            check_known(key, kinds, what)
+            if not kinds[key].accepts(value):
+                shown = json.dumps(value, ensure_ascii=False)[:60]
+                raise ScenarioError(f"'{key}' must be {kinds[key].description}, not {shown}")
 
 
 @dataclass
@@ -172,7 +166,8 @@ class Reader:
     def flags(self, command: str, given: Json) -> Json:
         for key in given:
             if key in SET_BY_THE_RIG:
-                raise ScenarioError(f"the flag '{key}' is not for a scenario to set")
+                with within(key):
+                    raise ScenarioError(f"the flag '{key}' is not for a scenario to set")
         check_keys(given, dict.fromkeys(self.known_flags[command], FLAG_VALUE), f"{command} flag")
         flags = dict(self.defaults.get(command, {}))
         for key, value in given.items():
@@ -199,13 +194,14 @@ class Reader:
 
     def _follow_action(self, step: Step) -> None:
         name, details = step.subject, step.details
-        if step.action == "start":
+        if step.action in ("start", "generate"):
             self._check_unused(name)
-            details["flags"] = self.flags("serve", details.get("flags", {}))
+            command = "serve" if step.action == "start" else "generate"
+            with within("flags"):
+                details["flags"] = self.flags(command, details.get("flags", {}))
+        if step.action == "start":
             self.nodes[name] = "running"
         elif step.action == "generate":
-            self._check_unused(name)
-            details["flags"] = self.flags("generate", details.get("flags", {}))
             if ("prompt" in details["flags"]) == ("prompt_ids" in details["flags"]):
                 raise ScenarioError("give it one of the flags 'prompt' and 'prompt_ids'")
             if not self.nodes:
@@ -273,30 +269,47 @@ def locate_model(model: str, folder: Path) -> str:
     return model
 
 
+def check_top(top: object) -> None:
+    if not isinstance(top, dict):
+        raise ScenarioError("it must hold one JSON object")
+    if is_count(version := top.get("version")) and version != VERSION:
+        with within("version"):
+            raise ScenarioError(f"'version' is {version}, and this release reads {VERSION}")
+    check_keys(top, TOP)
+    for key in ("version", "model", "steps"):
+        if key not in top:
+            raise ScenarioError(f"'{key}' is missing")
+
+
+def read_steps(top: Json, reader: Reader) -> list[Step]:
+    for command in reader.known_flags:
+        with within(command):
+            reader.defaults[command] = reader.flags(command, top.get(command, {}))
+    steps = []
+    for index, given in enumerate(top["steps"]):
+        with within("steps", index):
+            steps.append(reader.step(given))
+    return steps
+
+
 def load_scenario(
     file: Path, known_flags: Mapping[str, Collection[str]], model: str | None = None
 ) -> Scenario:
     """`known_flags` are those of `serve` and `generate`. `model` overrules the file's."""
-    place = ""
     try:
-        top = read_json(file)
-        if not isinstance(top, dict):
-            raise ScenarioError("it must hold one JSON object")
-        if top.get("version", VERSION) != VERSION:
-            found = json.dumps(top["version"])
-            raise ScenarioError(f"'version' is {found}, and this release reads {VERSION}")
-        check_keys(top, TOP)
-        for key in ("version", "model", "steps"):
-            if key not in top:
-                raise ScenarioError(f"'{key}' is missing")
-        model = locate_model(model, Path()) if model else locate_model(top["model"], file.parent)
-        reader = Reader(file.parent.resolve(), known_flags)
-        for command in known_flags:
-            reader.defaults[command] = reader.flags(command, top.get(command, {}))
-        steps = []
-        for number, given in enumerate(top["steps"], 1):
-            place = f"step {number}: "
-            steps.append(reader.step(given))
-        return Scenario(model, steps)
+        typed = read_typed_json(file)
+        check_top(typed.value)
+        if model:
+            model = locate_model(model, Path())
+        else:
+            with within("model"):
+                model = locate_model(typed.value["model"], file.parent)
+        return Scenario(model, read_steps(typed.value, Reader(file.parent.resolve(), known_flags)))
+    except TypedJsonError as error:
+        raise ScenarioError(f"{file}: {error}") from error
     except ScenarioError as error:
-        raise ScenarioError(f"{file}: {place}{error}") from error
+        where = f"line {typed.line_of(error.place)}: " if error.place else ""
+        match error.place:
+            case ("steps", int(index), *_):
+                where += f"step {index + 1}: "
+        raise ScenarioError(f"{file}: {where}{error}") from error

@@ -1,6 +1,7 @@
 """scripts/swarm, run as its users run it."""
 
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 from arithmetic import IS_EXACT
 from local_swarm import ROOT, wait_for
+from scenario_file import ScenarioError, load_scenario
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.json"))
 # The system's Python, which has none of the tests' packages.
@@ -128,6 +130,42 @@ def test_a_file_saved_on_windows_is_read(write, encoding):
     assert "2 generate first" in result.stdout
 
 
+TYPED = """// Two nodes, "à deux".
+{"version": 1, "model": "org/name", /* any,
+  ] */ "about": "# No comment, // nor this,]",
+ "steps": [
+   {"start": "a", "flags": {"name": "é // ,}",
+                            "threads": "2",},},  # The first.
+   {"delay": "a",
+    "ms": 5},
+ ],
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (('"ms": 5', '"ms": "5"'), "line 8: step 2: 'ms' must be a whole number"),
+        (('"threads"', '"treads"'), "line 6: step 1: unknown serve flag 'treads'"),
+        (('"delay": "a"', '"delay": "b"'), "line 7: step 2: unknown host 'b'"),
+        (('"ms": 5', '"delay": "a"'), "line 8: the key 'delay' stands twice"),
+        (('"ms": 5', "'ms': 5"), "line 8 column 5"),
+    ],
+)
+def test_a_typed_file_is_read_and_its_mistakes_have_their_lines(tmp_path, mistake, cause):
+    file = tmp_path / "mon scénario.json"
+    file.write_text(TYPED, encoding="utf-16", newline="\r\n")
+    known_flags = {"serve": ["name", "threads"]}
+    start, delay = load_scenario(file, known_flags).steps
+    assert start.details == {"flags": {"name": "é // ,}", "threads": "2"}}
+    assert delay.details == {"ms": 5}
+
+    file.write_text(TYPED.replace(*mistake), encoding="utf-16", newline="\r\n")
+    with pytest.raises(ScenarioError, match=cause):
+        load_scenario(file, known_flags)
+
+
 @pytest.mark.parametrize(
     ("steps", "top", "cause"),
     [
@@ -152,5 +190,5 @@ def test_a_faulty_file_is_refused_before_anything_starts(write, tmp_path, steps,
     file = write(*steps, **top)
     result = play(file, "--logs", tmp_path / "logs")
     assert result.returncode == 2
-    assert result.stderr.startswith(f"error: {file}: {cause}")
+    assert re.match(rf"error: {re.escape(str(file))}: line \d+: {re.escape(cause)}", result.stderr)
     assert not (tmp_path / "logs").exists()
