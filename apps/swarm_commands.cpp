@@ -8,7 +8,7 @@
 #include "apps/expert_status.hpp"
 #include "runtime/base/columns.hpp"
 #include "runtime/base/log.hpp"
-#include "runtime/base/text.hpp"
+#include "runtime/base/text_file.hpp"
 #include "runtime/overview/overview_json.hpp"
 #include "runtime/overview/overview_text.hpp"
 
@@ -68,7 +68,8 @@ void run_join() {
     std::cerr << "Paste the invitation: ";
     std::getline(std::cin, line);
   } else {
-    line = decode_text(read_standard_input());
+    constexpr std::string_view source = "the standard input";
+    line = sole_line(decode_text(read_standard_input(), source), source);
   }
   const Invitation invitation = Invitation::parse(line);
   if (const auto old_key = accept(invitation))

@@ -5,6 +5,7 @@
 #include "runtime/base/files.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/text_file.hpp"
 #include "runtime/tokenizer/text_stream.hpp"
 
 namespace floret {
@@ -92,7 +93,7 @@ void run_generate(const GenerateFlags& flags) {
 }
 
 void run_perplexity(const PerplexityFlags& flags) {
-  const std::string text = decode_text(read_file(flags.text));
+  const std::string text = read_text_file(flags.text);
   LanguageModel model = flags.model.open();
   const Tokenizer tokenizer = load_tokenizer(model.repository());
   std::vector<TokenId> ids;

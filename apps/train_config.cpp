@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/client_options.hpp"
+#include "runtime/config/settings_file.hpp"
 
 namespace floret {
 namespace {
@@ -31,7 +32,7 @@ TrainConfig TrainConfig::compose(const ConfigFlags& flags) {
   }
   TrainConfig config;
   config.model.swarm.client.timeout = unlimited;
-  apply_settings(train_options(config), settings, "the config");
+  apply_settings(train_options(config), {settings, JsonPlace("the config")});
   config.training.check();
   return config;
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "apps/api/api_error.hpp"
-#include "runtime/base/files.hpp"
 #include "runtime/base/hasher.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/text_file.hpp"
 
 namespace floret::api {
 namespace {
@@ -31,12 +31,11 @@ std::optional<std::string_view> key_in(const http::Request& request) {
 Gate::Gate(const std::optional<std::filesystem::path>& key_file, const std::string& listen_host)
     : own_names_(listen_host) {
   if (!key_file) return;
-  const std::string text = decode_text(read_file(*key_file, max_key_file_bytes));
-  for (const std::string_view line : split(text, "\r\n")) {
-    const std::string_view key = trim(line);
-    if (key.empty() || key.starts_with('#')) continue;
+  const std::string text = read_text_file(*key_file, max_key_file_bytes);
+  for (const auto [number, key] : filled_lines(text)) {
     if (!std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
-      refuse("{}: a line must hold one key, in ASCII and without spaces", key_file->string());
+      refuse("{}: line {} must hold one key, in ASCII and without spaces", key_file->string(),
+             number);
     }
     key_digests_.insert(digest_of(key));
   }

@@ -52,7 +52,7 @@ class Source:
         return self
 
     def _json(self, name: str) -> dict[str, Any]:
-        return json.loads((self.files.read(name) or "{}").removeprefix("\ufeff"))
+        return json.loads(self.files.read(name) or "{}")
 
     def generation_config(self) -> GenerationConfig:
         saved = self._json("generation_config.json")

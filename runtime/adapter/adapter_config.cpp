@@ -11,8 +11,8 @@
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/format_version.hpp"
-#include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/typed_json.hpp"
 
 namespace floret {
 namespace {
@@ -54,8 +54,9 @@ bool is_off(const Json& value) {
 /// Hands out options, and remembers which ones nobody asked for.
 class Options {
 public:
-  Options(Json all, std::string source) : all_(std::move(all)), source_(std::move(source)) {
-    if (!all_.is_object()) refuse("{} is not a JSON object", source_);
+  Options(std::string_view text, std::string_view source)
+      : place_(TypedJson::parse(text, source).place), all_(Json::parse(as_strict_json(text))) {
+    if (!all_.is_object()) refuse("{} is not a JSON object", source);
   }
 
   Json take(const std::string& key, const Json& otherwise = {}) {
@@ -80,12 +81,12 @@ public:
   }
 
   [[noreturn]] void unsupported(const std::string& key, std::string_view advice = {}) const {
-    refuse("{} sets {} to {}, which Floret does not implement{}", source_,
+    refuse("{} sets {} to {}, which Floret does not implement{}", line_of(key),
            printable(key, max_quoted), quoted(key), advice);
   }
 
   [[noreturn]] void reject(const std::string& key, std::string_view wanted) const {
-    refuse("{} in {} must be {}, not {}", key, source_, wanted, quoted(key));
+    refuse("{}: {} must be {}, not {}", line_of(key), key, wanted, quoted(key));
   }
 
   int whole_number(const std::string& key, const Json& value, int least, int most) const {
@@ -101,17 +102,19 @@ public:
     try {
       return Pattern::regex(fmt::format(R"(\A(?:{})\z)", text));
     } catch (const Error& error) {
-      refuse("{} in {} holds a bad regular expression: {}", key, source_, error.what());
+      refuse("{}: {} holds a bad regular expression: {}", line_of(key), key, error.what());
     }
   }
 
 private:
+  std::string line_of(const std::string& key) const { return place_.member(key).line(); }
+
   std::string quoted(const std::string& key) const {
     return all_.contains(key) ? printable(all_[key].dump(), max_quoted) : "missing";
   }
 
+  JsonPlace place_;
   Json all_;
-  std::string source_;
   std::set<std::string> taken_;
 };
 
@@ -184,8 +187,10 @@ void read_lora(Options& options, AdapterConfig& config) {
       });
   const Json stabilized = options.take("use_rslora", false);
   if (!stabilized.is_boolean()) options.reject("use_rslora", "true or false");
-  config.has_dropout = options.take("lora_dropout", 0) != 0;
   config.rank_stabilized = stabilized.get<bool>();
+  const Json dropout = options.take("lora_dropout", 0);
+  if (!dropout.is_number()) options.reject("lora_dropout", "a number");
+  config.has_dropout = dropout != 0;
 }
 
 void read_prompt(Options& options, AdapterConfig& config) {
@@ -230,8 +235,7 @@ AdapterConfig parse_adapter_config(std::string_view text, const std::string& sou
   if (text.size() > max_config_bytes) {
     refuse("{} is larger than {} bytes", source, max_config_bytes);
   }
-  parse_typed_json(text, source);  // Explains what is wrong, but loses the order of keys.
-  Options options(Json::parse(decode_text(text), nullptr, true, /*ignore_comments=*/true), source);
+  Options options(text, source);
   options.skip(descriptive_keys);
 
   AdapterConfig config;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/base/error.hpp"
@@ -53,12 +54,19 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
 }
 
 std::string read_all(int fd, std::string_view name, std::size_t limit) {
+  const auto check_size = [&](std::size_t size) {
+    if (size > limit) refuse("{} is larger than {} bytes", name, limit);
+  };
+  // A pipe's size shows only in the reading.
+  if (struct stat status{}; ::fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) {
+    check_size(static_cast<std::size_t>(status.st_size));
+  }
   std::string content;
   std::array<char, 65536> buffer{};
   while (const ssize_t count = ::read(fd, buffer.data(), buffer.size())) {
     if (count < 0) refuse("cannot read {}: {}", name, system_error_text());
     content.append(buffer.data(), static_cast<std::size_t>(count));
-    if (content.size() > limit) refuse("{} is larger than {} bytes", name, limit);
+    check_size(content.size());
   }
   return content;
 }

@@ -1,6 +1,5 @@
 #include "runtime/base/json.hpp"
 
-#include <set>
 #include <vector>
 
 #include <nlohmann/json.hpp>
@@ -33,10 +32,10 @@ void check_shape(std::string_view text, std::string_view source, std::size_t mos
 }
 
 template <class Json>
-Json parse(std::string_view text, std::string_view source,
-           const typename Json::parser_callback_t& inspect, bool with_comments) {
+Json parse(std::string_view text, std::string_view source, std::size_t most_keys) {
+  check_shape(text, source, most_keys);
   try {
-    return Json::parse(text, inspect, /*allow_exceptions=*/true, with_comments);
+    return Json::parse(text);
   } catch (const nlohmann::json::exception& error) {
     const std::string_view message = error.what();  // "[json.exception.kind] cause"
     refuse("{} is not valid JSON: {}", source,
@@ -47,28 +46,11 @@ Json parse(std::string_view text, std::string_view source,
 }  // namespace
 
 nlohmann::json parse_json(std::string_view text, std::string_view source) {
-  check_shape(text, source, text.size());
-  return parse<nlohmann::json>(text, source, nullptr, /*with_comments=*/false);
+  return parse<nlohmann::json>(text, source, text.size());
 }
 
 nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source) {
-  check_shape(text, source, max_ordered_keys);
-  return parse<nlohmann::ordered_json>(text, source, nullptr, /*with_comments=*/false);
-}
-
-nlohmann::json parse_typed_json(std::string_view bytes, std::string_view source) {
-  using Event = nlohmann::json::parse_event_t;
-  std::vector<std::set<std::string>> keys;  // Of each object that is open.
-  const auto inspect = [&](int depth, Event event, const nlohmann::json& parsed) {
-    if (depth > max_depth) refuse("{} nests more than {} levels deep", source, max_depth);
-    if (event == Event::object_start) keys.emplace_back();
-    if (event == Event::object_end) keys.pop_back();
-    if (event == Event::key && !keys.back().insert(parsed.get<std::string>()).second) {
-      refuse("{} has the key {} twice", source, printable(parsed.dump(), 80));
-    }
-    return true;
-  };
-  return parse<nlohmann::json>(decode_text(bytes), source, inspect, /*with_comments=*/true);
+  return parse<nlohmann::ordered_json>(text, source, max_ordered_keys);
 }
 
 }  // namespace floret

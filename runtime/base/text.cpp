@@ -15,23 +15,6 @@ void append(std::string& text, utf8proc_int32_t character) {
   text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(character, bytes.data()));
 }
 
-std::string from_utf16(std::string_view bytes, std::size_t high_byte) {
-  const auto unit = [&](std::size_t at) {
-    return static_cast<unsigned char>(bytes[at + high_byte]) * 256 +
-           static_cast<unsigned char>(bytes[at + 1 - high_byte]);
-  };
-  std::string text;
-  for (std::size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    int character = unit(at);
-    if (character >= 0xD800 && character < 0xDC00 && at + 3 < bytes.size()) {
-      at += 2;
-      character = 0x10000 + (character - 0xD800) * 0x400 + unit(at) % 0x400;
-    }
-    append(text, character);
-  }
-  return text;
-}
-
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -68,13 +51,6 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
     text.remove_prefix(std::min(end + 1, text.size()));
   }
   return pieces;
-}
-
-std::string decode_text(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE")) return from_utf16(bytes.substr(2), 1);
-  if (bytes.starts_with("\xFE\xFF")) return from_utf16(bytes.substr(2), 0);
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
-  return std::string(bytes);
 }
 
 std::string printable(std::string_view text, std::size_t limit) {

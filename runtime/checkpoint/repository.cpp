@@ -4,20 +4,16 @@
 #include <utility>
 
 #include "runtime/base/error.hpp"
-#include "runtime/base/units.hpp"
+#include "runtime/base/text_file.hpp"
 #include "runtime/checkpoint/folder_repository.hpp"
 #include "runtime/hub/hub_repository.hpp"
 
 namespace floret {
-namespace {
-
-constexpr std::uint64_t max_small_file = 256U << 20U;
-
-}  // namespace
 
 bool stays_inside(std::string_view file) {
   const std::filesystem::path path(file);
-  return !file.empty() && file.find('\0') == std::string_view::npos && path.is_relative() &&
+  return path.has_filename() && path.filename() != "." &&
+         file.find('\0') == std::string_view::npos && path.is_relative() &&
          std::ranges::none_of(path, [](const auto& part) { return part == ".."; });
 }
 
@@ -42,10 +38,10 @@ std::shared_ptr<Repository> Repository::open(const std::string& model, std::stop
 std::optional<std::string> Repository::read(const std::string& file) {
   const auto bytes = size(file);
   if (!bytes) return std::nullopt;
-  if (*bytes > max_small_file) {
-    refuse("{} is larger than {}", describe(file), format_size(max_small_file));
+  if (*bytes > default_read_limit) {
+    refuse("{} is larger than {} bytes", describe(file), default_read_limit);
   }
-  std::string content = read_part({file, {0, *bytes}});
+  std::string content = decode_text(read_part({file, {0, *bytes}}), describe(file));
   if (content.starts_with("version https://git-lfs")) {
     refuse("{} is a git-lfs pointer, not the file itself; run 'git lfs pull'", describe(file));
   }

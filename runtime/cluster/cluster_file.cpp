@@ -4,20 +4,19 @@
 
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
-#include "runtime/base/files.hpp"
-#include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/cluster/handshake.hpp"
 #include "runtime/config/node_config.hpp"
+#include "runtime/config/settings_file.hpp"
 
 namespace floret {
 namespace {
 
 using nlohmann::json;
 using Text = const std::string&;
+using Place = const JsonPlace&;
 using Names = std::initializer_list<std::string_view>;
 
-constexpr std::size_t max_file_bytes = 1U << 20U;
 constexpr std::size_t most_entries = 256;
 // A peer takes no other setting, so that a change to one does not restart it.
 constexpr std::array peer_keys{"name", "listen", "announce", "join", "update_period", "expiration"};
@@ -32,23 +31,34 @@ Address parse_agent(Text text) {
   return address;
 }
 
-/// Takes a list out of an object. A single entry is a list of itself.
-json take_list(json& object, const std::string& key, Text where) {
-  if (!object.is_object()) refuse("{} must be a JSON object", where);
-  json list = object.value(key, json());
-  object.erase(key);
-  if (!list.is_null() && !list.is_array()) list = json::array({list});
-  if (list.size() > most_entries) refuse("{}: \"{}\" may list {}", where, key, most_entries);
-  return list;
+TypedJson take(TypedJson& object, const std::string& key) {
+  if (!object.value.is_object()) refuse("{} must be a JSON object", object.place);
+  TypedJson member{object.value.value(key, json()), object.place.member(key)};
+  object.value.erase(key);
+  return member;
 }
 
-void forbid(const json& settings, Names keys, Text where, std::string_view advice) {
+/// A single entry is a list of itself.
+std::vector<TypedJson> entries_of(const TypedJson& list) {
+  if (!list.value.is_null() && !list.value.is_array()) return {list};
+  if (list.value.size() > most_entries) refuse("{} may list {}", list.place, most_entries);
+  std::vector<TypedJson> entries;
+  for (const json& entry : list.value) entries.push_back({entry, list.place.item(entries.size())});
+  return entries;
+}
+
+/// An entry that is only a string stands for an object with that under `key`.
+TypedJson spelled_out(const TypedJson& entry, const char* key) {
+  return {entry.value.is_string() ? json{{key, entry.value}} : entry.value, entry.place};
+}
+
+void forbid(const json& settings, Names keys, Place where, std::string_view advice) {
   for (const std::string_view key : keys) {
-    if (settings.contains(key)) refuse("{}: \"{}\" {}", where, key, advice);
+    if (settings.contains(key)) refuse("{} {}", where.member(key), advice);
   }
 }
 
-void forbid_expert_keys(const json& settings, Text where) {
+void forbid_expert_keys(const json& settings, Place where) {
   for (const ConfigKey& key : expert_keys()) {
     forbid(settings, {key.name}, where, R"(belongs in an entry of "experts")");
   }
@@ -61,75 +71,71 @@ Option known(std::string_view name) {
 
 class Reader {
 public:
-  explicit Reader(const std::filesystem::path& file)
-      : name_(file.string()), folder_(std::filesystem::absolute(file).parent_path()) {}
+  explicit Reader(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  ClusterFile read(json top) {
-    const json agents = take_list(top, "agents", name_);
-    const json models = take_list(top, "models", name_);
-    const json experts = take_list(top, "experts", name_);
-    read_defaults(top.value("node", json()));
-    top.erase("node");
+  ClusterFile read(TypedJson top) {
+    const auto agents = entries_of(take(top, "agents"));
+    const auto models = entries_of(take(top, "models"));
+    const auto experts = entries_of(take(top, "experts"));
+    read_defaults(take(top, "node"));
     const std::vector<Option> options{{.name = "credentials", .take = [](Text) {}, .kind = path},
                                       known("agents"),
                                       known("models"),
                                       known("experts"),
                                       known("node")};
-    cluster_.credentials = folder_ / check_settings(options, top, name_, folder_)
+    cluster_.credentials = folder_ / check_settings(options, top, folder_)
                                          .value("credentials", json("credentials"))
                                          .get<std::string>();
 
-    if (agents.empty()) refuse(R"({} names no "agents")", name_);
-    for (std::size_t i = 0; i < agents.size(); ++i) add_agent(agents[i], place("agents", i));
-    for (std::size_t i = 0; i < models.size(); ++i) add_model(models[i], place("models", i));
-    for (std::size_t i = 0; i < experts.size(); ++i) add_experts(experts[i], place("experts", i));
-    checked({}, name_);  // The peers.
+    if (agents.empty()) refuse(R"({} names no "agents")", top.place);
+    for (const TypedJson& entry : agents) add_agent(spelled_out(entry, "address"));
+    for (const TypedJson& entry : models) add_model(spelled_out(entry, "model"));
+    for (const TypedJson& entry : experts) add_experts(entry);
+    checked({}, top.place);  // The peers.
     return cluster_;
   }
 
 private:
   using enum Option::Kind;
 
-  std::string place(std::string_view list, std::size_t index) const {
-    return fmt::format("{}: {}[{}]", name_, list, index);
-  }
-
   /// The entry's node keys. `own` takes the others, and any of the same name.
-  json node_settings(const json& entry, Text where, const std::vector<Option>& own) const {
+  json node_settings(const TypedJson& entry, const std::vector<Option>& own) const {
+    Place where = entry.place;
     NodeConfig scratch;
     std::vector<Option> options = own;
     std::ranges::copy(node_options(scratch), std::back_inserter(options));
-    json settings = check_settings(options, entry, where, folder_);
+    json settings = check_settings(options, entry, folder_);
     for (const Option& option : own) settings.erase(option.name);
     forbid(settings, {"swarm_key", "state_dir"}, where, "is the agent's own; leave it out");
     forbid(settings, {"blocks"}, where,
            R"(belongs in a model's "nodes", as in [{"agent": "HOST", "blocks": "0:10"}])");
     if (scratch.announce && scratch.announce->port != 0) {
-      refuse(R"({}: "announce" must have port 0, since each node has a port of its own)", where);
+      refuse("{} must have port 0, since each node has a port of its own",
+             where.member("announce"));
     }
     return settings;
   }
 
-  json machine_settings(const json& entry, Text where, std::vector<Option> own,
+  json machine_settings(const TypedJson& entry, std::vector<Option> own,
                         std::optional<std::uint64_t>& max_memory) const {
     own.push_back({.name = "max_memory", .take = [&](Text v) { max_memory = parse_size(v); }});
-    json settings = node_settings(entry, where, own);
-    forbid(settings, {"model", "num_blocks"}, where, R"(belongs in an entry of "models")");
-    forbid_expert_keys(settings, where);
+    json settings = node_settings(entry, own);
+    forbid(settings, {"model", "num_blocks"}, entry.place, R"(belongs in an entry of "models")");
+    forbid_expert_keys(settings, entry.place);
     return settings;
   }
 
-  void read_defaults(const json& entry) {
-    if (entry.is_null()) return;
-    cluster_.defaults = machine_settings(entry, name_ + ": node", {}, max_memory_);
+  void read_defaults(const TypedJson& entry) {
+    if (entry.value.is_null()) return;
+    cluster_.defaults = machine_settings(entry, {}, max_memory_);
   }
 
-  void add_agent(const json& entry, Text where) {
+  void add_agent(const TypedJson& entry) {
+    Place where = entry.place;
     AgentEntry agent{.max_memory = max_memory_};
     const Option address{.name = "address",
                          .take = [&](Text v) { agent.address = parse_agent(v); }};
-    agent.settings = machine_settings(entry.is_string() ? json{{"address", entry}} : entry, where,
-                                      {address}, agent.max_memory);
+    agent.settings = machine_settings(entry, {address}, agent.max_memory);
     if (agent.address.host.empty()) refuse(R"({} has no "address")", where);
     forbid(agent.settings, {"weights"}, where, "must be the same on all of a model's nodes");
     if (is_listed(agent.address)) refuse("{}: {} stands twice", where, to_string(agent.address));
@@ -140,9 +146,9 @@ private:
     return std::ranges::count(cluster_.agents, agent, &AgentEntry::address) > 0;
   }
 
-  void add_model(const json& entry, Text where) {
-    Service service =
-        read_service(NodeKind::blocks, entry.is_string() ? json{{"model", entry}} : entry, where);
+  void add_model(const TypedJson& entry) {
+    Place where = entry.place;
+    Service service = read_service(NodeKind::blocks, entry);
     forbid_expert_keys(service.settings, where);
     if (!service.settings.contains("model")) refuse(R"({} has no "model")", where);
     const NodeConfig config = checked(service, where);
@@ -152,8 +158,9 @@ private:
     add(service, where);
   }
 
-  void add_experts(const json& entry, Text where) {
-    Service service = read_service(NodeKind::experts, entry, where);
+  void add_experts(const TypedJson& entry) {
+    Place where = entry.place;
+    Service service = read_service(NodeKind::experts, entry);
     forbid(service.settings, {"model", "num_blocks"}, where, R"(belongs in an entry of "models")");
     const ExpertConfig experts = checked(service, where).experts;
     if (experts.size() == 0) {
@@ -170,25 +177,25 @@ private:
     add(service, where);
   }
 
-  Service read_service(NodeKind kind, json entry, Text where) const {
+  Service read_service(NodeKind kind, TypedJson entry) const {
+    Place where = entry.place;
     Service service{kind};
-    const json pins = take_list(entry, "nodes", where);
+    const auto pins = entries_of(take(entry, "nodes"));
     const Option replicas{.name = "replicas", .take = [&](Text v) {
                             service.replicas = parse_within(v, 1, most_entries);
                           }};
-    service.settings = node_settings(entry, where, {replicas, known("nodes")});
+    service.settings = node_settings(entry, {replicas, known("nodes")});
     forbid(service.settings, {"max_memory"}, where, R"(belongs to an agent, or in "node")");
     if (std::cmp_greater(service.replicas, cluster_.agents.size())) {
-      refuse("{}: {} replicas need as many agents, and there are {}", where, service.replicas,
-             cluster_.agents.size());
+      refuse("{}: {} replicas need as many agents, and there are {}", where.member("replicas"),
+             service.replicas, cluster_.agents.size());
     }
-    for (std::size_t i = 0; i < pins.size(); ++i) {
-      add_pin(service, pins[i], fmt::format("{}.nodes[{}]", where, i));
-    }
+    for (const TypedJson& pin : pins) add_pin(service, pin);
     return service;
   }
 
-  void add_pin(Service& service, const json& entry, Text where) const {
+  void add_pin(Service& service, const TypedJson& entry) const {
+    Place where = entry.place;
     Pin pin;
     std::vector<Option> options{
         {.name = "agent", .take = [&](Text v) { pin.agent = parse_agent(v); }}};
@@ -198,8 +205,8 @@ private:
       options.push_back(
           {.name = "blocks", .take = [&](Text v) { pin.blocks = BlockRange::parse(v); }});
     }
-    apply_settings(options, entry, where);
-    if (!is_listed(pin.agent)) refuse(R"({}: "agent" must be one of "agents")", where);
+    apply_settings(options, entry);
+    if (!is_listed(pin.agent)) refuse(R"({} must be one of "agents")", where.member("agent"));
     if (pin.blocks.empty()) refuse(R"({} has no "blocks")", where);
     for (const Pin& other : service.pins) {
       if (other.agent == pin.agent && !other.blocks.overlap(pin.blocks).empty()) {
@@ -210,7 +217,7 @@ private:
   }
 
   /// Settings from the three places may contradict each other.
-  NodeConfig checked(const Service& service, Text where) const try {
+  NodeConfig checked(const Service& service, Place where) const try {
     NodeConfig config;
     for (const AgentEntry& agent : cluster_.agents) {
       config = NodeConfig::parse(cluster_.config_for(service, agent));
@@ -220,14 +227,13 @@ private:
     refuse("{}: {}", where, error.what());
   }
 
-  void add(const Service& service, Text where) {
+  void add(const Service& service, Place where) {
     if (std::ranges::count(cluster_.services, service.name, &Service::name) > 0) {
       refuse("{}: {} stands twice; raise its replicas instead", where, service.name);
     }
     cluster_.services.push_back(service);
   }
 
-  std::string name_;
   std::filesystem::path folder_;
   std::optional<std::uint64_t> max_memory_;
   ClusterFile cluster_;
@@ -236,7 +242,7 @@ private:
 }  // namespace
 
 ClusterFile ClusterFile::read(const std::filesystem::path& file) {
-  return Reader(file).read(parse_typed_json(read_file(file, max_file_bytes), file.string()));
+  return Reader(std::filesystem::absolute(file).parent_path()).read(read_settings_file(file));
 }
 
 std::string ClusterFile::config_for(const Service& service, const AgentEntry& agent,

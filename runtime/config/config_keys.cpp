@@ -68,6 +68,13 @@ void set_request_memory(Config& config, Text size) {
   if (config.request_memory < least) refuse("{} is less than {}", size, format_size(least));
 }
 
+void set_announce(Config& config, Text text) {
+  config.announce = Address::parse(text);
+  if (config.announce->is_wildcard()) {
+    refuse("it must be an address that others can reach, not {}", config.announce->host);
+  }
+}
+
 void set_name(Config& config, Text name) {
   if (name.size() > NodeInfo::longest_name) {
     refuse("a name may have {} bytes, not {}", NodeInfo::longest_name, name.size());
@@ -116,7 +123,7 @@ constexpr auto keys = std::to_array<ConfigKey>({
     {"listen", "HOST:PORT", "For TCP and UDP; port 0 picks a free one (default: 127.0.0.1:7470)",
      [](Config& c, Text v) { c.listen = Address::parse(v); }},
     {"announce", "HOST:PORT", "Where others reach this node, if not where it listens",
-     [](Config& c, Text v) { c.announce = Address::parse(v); }},
+     set_announce},
     {"join", "PEER", "HOST:PORT of any member, or an invitation; may repeat", add_peer, list},
     {"swarm_key", "FILE", "The swarm's secret (default: an invitation's, else the saved one)",
      [](Config& c, Text v) { c.swarm_key = v; }, path},

@@ -5,6 +5,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/config/device_choice.hpp"
+#include "runtime/config/settings_file.hpp"
 #include "runtime/discovery/dht.hpp"
 
 namespace floret {
@@ -26,16 +27,13 @@ void check_consistency(const NodeConfig& config) {
     refuse("expiration must be longer than update_period ({}), and at most an hour",
            format_duration(config.update_period));
   }
-  if (config.announce && config.announce->is_wildcard()) {
-    refuse("announce must be an address that others can reach, not {}", config.announce->host);
-  }
 }
 
 }  // namespace
 
 NodeConfig NodeConfig::parse(std::string_view text) {
   NodeConfig config;
-  apply_settings(node_options(config), parse_json(text, "the config"), "the config");
+  apply_settings(node_options(config), {parse_json(text, "the config"), JsonPlace("the config")});
   check_consistency(config);
   return config;
 }
@@ -55,7 +53,12 @@ std::string compose_config(const std::optional<std::filesystem::path>& file,
   const auto settings =
       merge_settings(node_options(scratch), file, flags, {"blocks", "num_blocks"});
   try {
-    return settings.dump();
+    std::string config = settings.dump();
+    if (file) NodeConfig::parse(config);
+    return config;
+  } catch (const Error& contradiction) {
+    refuse("{}{}: {}", file.value_or("").string(), flags.empty() ? "" : " and the flags",
+           contradiction.what());
   } catch (const nlohmann::json::type_error&) {
     refuse("the command line is not valid UTF-8");
   }

@@ -9,6 +9,7 @@
 #include "runtime/base/format_version.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/text_file.hpp"
 
 namespace floret {
 namespace {
@@ -152,7 +153,7 @@ bool amend_saved_peers(const SwarmKey& key, std::vector<Address> added,
 
 std::vector<Address> load_peers(const std::filesystem::path& file) {
   if (!std::filesystem::exists(file)) return {};
-  const std::string text = decode_text(read_file(file));
+  const std::string text = read_text_file(file);
   refuse_later_label(file.string(), trim(text), peers_label);
   const auto words = split(text, " \t\r\n");
   try {

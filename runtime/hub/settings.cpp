@@ -5,14 +5,16 @@
 
 #include "runtime/base/environment.hpp"
 #include "runtime/base/error.hpp"
-#include "runtime/base/files.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/text_file.hpp"
 #include "runtime/checkpoint/repository.hpp"
 
 namespace floret {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::size_t max_token_file = 4096;
 
 bool is_name_part(std::string_view part) {
   const auto allowed = [](unsigned char c) {
@@ -36,22 +38,20 @@ fs::path hub_home() {
   return user_cache_folder() / "huggingface";
 }
 
-std::string clean_token(std::string token, const std::string& source) {
-  token.erase(0, token.find_first_not_of(" \t\r\n"));
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+std::string checked_token(std::string_view token, const std::string& source) {
   if (!std::ranges::all_of(token, [](unsigned char c) { return std::isgraph(c) != 0; })) {
     refuse("the Hub token in {} must be a single word", source);
   }
-  return token;
+  return std::string(token);
 }
 
 std::string find_token(const fs::path& home) {
-  if (const auto token = environment("HF_TOKEN")) return clean_token(*token, "HF_TOKEN");
+  if (const auto token = environment("HF_TOKEN")) return checked_token(trim(*token), "HF_TOKEN");
   const fs::path file =
       path_setting("HF_TOKEN_PATH").value_or(home.empty() ? home : home / "token");
   std::error_code counts_as_absent;
-  return fs::is_regular_file(file, counts_as_absent) ? clean_token(read_file(file, 4096), file)
-                                                     : "";
+  if (!fs::is_regular_file(file, counts_as_absent)) return "";
+  return checked_token(sole_line(read_text_file(file, max_token_file), file.string()), file);
 }
 
 std::string find_endpoint() {

@@ -8,6 +8,7 @@
 #include "runtime/base/files.hpp"
 #include "runtime/base/format_version.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/text_file.hpp"
 
 namespace floret {
 namespace {
@@ -41,9 +42,11 @@ std::string key_line(std::string_view label, const Key& key) {
   return fmt::format("{}{}\n", label, to_hex(key));
 }
 
-Key parse_key_line(std::string_view line, std::string_view label,
+Key parse_key_file(std::string_view bytes, std::string_view label,
                    const std::filesystem::path& file) {
-  refuse_later_label(file.string(), line, label);
+  const std::string text = decode_text(bytes, file.string());
+  refuse_later_label(file.string(), trim(text), label);
+  const std::string_view line = sole_line(text, file.string());
   const auto key = line.starts_with(label) ? key_from_hex(line.substr(label.size())) : std::nullopt;
   if (!key) {
     refuse("{} is damaged, or not this kind of key: expected '{}' and 64 hex digits", file.string(),
@@ -90,10 +93,15 @@ SwarmKey::SwarmKey(const Key& secret)
     : secret_(secret), datagram_key_(derive(secret, "floret datagrams")) {}
 
 SwarmKey SwarmKey::load(const std::filesystem::path& file) {
-  const std::string content = decode_text(read_file(file, max_key_file));
+  const std::string bytes = read_file(file, max_key_file);
+  const std::string content = decode_if_text(bytes).value_or(bytes);
   const std::string_view text = trim(content);
-  if (text.starts_with("floret-")) return SwarmKey(parse_key_line(text, swarm_key_label, file));
-  if (text.starts_with("floret1://")) {
+  // Any file is a secret, so one of ours with something around its line must not pass for that.
+  const auto has = [&](std::string_view mark) { return text.find(mark) != std::string_view::npos; };
+  if (text.starts_with("floret-") || has("floret-swarm-key-")) {
+    return SwarmKey(parse_key_file(bytes, swarm_key_label, file));
+  }
+  if (has("floret1://")) {
     refuse("{} holds an invitation, not a key; give it to `floret join`", file.string());
   }
   if (text.size() < min_foreign_secret) {
@@ -146,7 +154,7 @@ Identity::Identity(const Key& seed) {
 
 Identity Identity::load_or_create(const std::filesystem::path& file) {
   create_if_missing(file, identity_label);
-  return Identity(parse_key_line(trim(read_file(file, max_key_file)), identity_label, file));
+  return Identity(parse_key_file(read_file(file, max_key_file), identity_label, file));
 }
 
 std::string Identity::sign(std::string_view purpose, std::string_view message) const {

@@ -16,10 +16,7 @@ std::string shown(const Json& value) { return printable(value.dump(), 60); }
 
 /// OpenAI's format, and tables with fixed columns, keep some JSON in a string.
 void unwrap(Json& value, std::string_view name) {
-  if (!value.is_string()) return;
-  const std::string text = value.get<std::string>();
-  parse_json(text, name);  // Bounds its depth.
-  value = Json::parse(text);
+  if (value.is_string()) value = parse_ordered_json(value.get<std::string>(), name);
 }
 
 std::string text_of(const Json& content) {
@@ -73,7 +70,7 @@ Json read_message(const Json& given) {
 }  // namespace
 
 Conversation read_chat_line(std::string_view line) {
-  Json row = Json::parse(line, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  Json row = parse_ordered_json(line, "it");
   Conversation chat{.tools = std::move(row["tools"]), .add_generation_prompt = false};
   unwrap(chat.tools, R"("tools")");
   if (!chat.tools.is_null() && !chat.tools.is_array()) {

@@ -1,12 +1,9 @@
 #include "runtime/training/passages.hpp"
 
-#include <algorithm>
-
-#include <nlohmann/json.hpp>
-
 #include "runtime/base/error.hpp"
-#include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/base/text_file.hpp"
+#include "runtime/base/typed_json.hpp"
 #include "runtime/training/chat_line.hpp"
 
 namespace floret {
@@ -17,7 +14,7 @@ using nlohmann::json;
 constexpr std::size_t most_lines_named = 5;
 
 json parse_line(std::string_view text, const std::string& place) try {
-  return parse_typed_json(text, place);
+  return TypedJson::parse(text, place).value;
 } catch (const Error& error) {
   // The parser saw this line alone, and would call it the first.
   constexpr std::string_view its_count = "line 1, ";
@@ -41,7 +38,7 @@ Passage parse_passage(std::string_view text, std::size_t line) {
   };
   try {
     if (has("messages"))
-      return {line, "", "", std::make_shared<Conversation>(read_chat_line(text))};
+      return {line, "", "", std::make_shared<Conversation>(read_chat_line(as_strict_json(text)))};
   } catch (const Error& error) {
     refuse("{}: {}", place, error.what());
   }
@@ -59,22 +56,16 @@ Passage parse_passage(std::string_view text, std::size_t line) {
 }  // namespace
 
 std::vector<Passage> parse_passages(std::string_view bytes, std::string_view source) {
-  const std::string text = decode_text(bytes);
+  const std::string text = decode_text(bytes, source);
   if (trim(text).starts_with('[')) {
     refuse("{} starts a JSON array; write one object on each line, as `jq -c '.[]'` does", source);
   }
-  const char line_end = text.find('\n') == std::string::npos ? '\r' : '\n';
   std::vector<Passage> passages;
   std::string complaints;
   std::size_t bad_lines = 0;
-  std::size_t line = 0;
-  for (std::size_t begin = 0; begin < text.size();) {
-    const std::size_t end = std::min(text.find(line_end, begin), text.size());
-    const std::string_view content = trim(std::string_view(text).substr(begin, end - begin));
-    begin = end + 1;
-    ++line;
+  for (const Line& line : filled_lines(text)) {
     try {
-      if (!content.empty()) passages.push_back(parse_passage(content, line));
+      passages.push_back(parse_passage(line.text, line.number));
     } catch (const Error& error) {
       if (++bad_lines <= most_lines_named) complaints += fmt::format("\n  {}", error.what());
     }

@@ -14,7 +14,7 @@ KEY = "sk-first-key"
 @pytest.fixture(scope="module")
 def keyed(served, babbler):
     keys = served.folder / "keys"
-    keys.write_bytes(f"\ufeff{KEY}\r\n\r\n  sk-second-key  ".encode())  # As Notepad would save it.
+    keys.write_text(f"{KEY}\r\n\r\n# Zoë's:\r\n  sk-second-key  ", encoding="utf-16")
     return served.api({"babbler": babbler}, KEY, api_key_file=keys, name="keyed")
 
 
@@ -93,9 +93,11 @@ def test_it_leaves_loopback_only_with_a_key_or_on_request(swarm, babbler, tmp_pa
 def test_a_mistake_in_the_flags_is_named(served, api, babbler, tmp_path):
     (tmp_path / "blank").write_text("\n \n")
     (tmp_path / "keys").write_text(KEY)
+    (tmp_path / "spaced").write_text(f"{KEY}\n\nBearer {KEY}\n")
     for flags, cause in [
         ({"api_key_file": tmp_path / "absent"}, "absent"),
         ({"api_key_file": tmp_path / "blank"}, "blank"),
+        ({"api_key_file": tmp_path / "spaced"}, "spaced: line 3 must hold one key"),
         ({"api_key_file": tmp_path / "keys", "no_api_key": True}, "--no-api-key"),
         ({"model_name": ["a", "b"]}, "--model-name"),
         ({"max_concurrent": 0}, "--max-concurrent"),

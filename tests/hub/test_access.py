@@ -91,7 +91,7 @@ for file in ("config.json", "{WEIGHTS}"): hf_hub_download("{MODEL}", file)"""
     assert sorted(cache.rglob("*")) == before
 
 
-@pytest.mark.parametrize("source", ["variable", "file"])
+@pytest.mark.parametrize("source", ["variable", "utf-8", "utf-8-sig", "utf-16"])
 def test_the_token_goes_to_the_hub_and_not_to_the_cdn(hub, probe, tmp_path, source):
     hub.token = "hf_test"
     if source == "variable":
@@ -99,7 +99,7 @@ def test_the_token_goes_to_the_hub_and_not_to_the_cdn(hub, probe, tmp_path, sour
     else:
         del probe.environment["HF_TOKEN_PATH"]
         (tmp_path / "huggingface").mkdir()
-        (tmp_path / "huggingface" / "token").write_text("hf_test\n")
+        (tmp_path / "huggingface" / "token").write_text("# Mine.\r\nhf_test\r\n", encoding=source)
     assert probe(MODEL, "tensor=a") == [A]
     seen = {(request.at_cdn, request.authorization) for request in hub.requests}
     assert seen == {(False, "Bearer hf_test"), (True, None)}

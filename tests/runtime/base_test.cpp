@@ -9,8 +9,6 @@
 namespace floret::test {
 namespace {
 
-using namespace std::string_view_literals;
-
 TEST_CASE("a range of blocks is half-open and never empty") {
   CHECK(BlockRange::parse("3:10") == BlockRange{3, 10});
   for (const char* text : {"", "3", "3:", ":3", "3:3", "4:3", "-1:3", "0-3", "0:99999999999"}) {
@@ -47,13 +45,13 @@ TEST_CASE("text from a peer is made safe to print") {
   CHECK(printable("abcdef", 3) == "abc");
 }
 
-TEST_CASE("UTF-16 is read with its surrogate pairs") {
-  CHECK(decode_text("\xFF\xFE\xE9\x00\x3C\xD8\x3C\xDF"sv) == "é🌼");
-}
-
 TEST_CASE("JSON's depth is bounded, but brackets in a string do not count") {
   const std::string brackets(100, '[');
-  check_fails(Fault::mistake, "the body nests", [&] { parse_json(brackets, "the body"); });
+  const auto nested = [](std::size_t depth) {
+    return parse_json(std::string(depth, '[') + std::string(depth, ']'), "the body");
+  };
+  CHECK(nested(64).size() == 1);
+  check_fails(Fault::mistake, "the body nests more than 64", [&] { nested(65); });
   CHECK(parse_json(R"("\")" + brackets + '"', "the body").get<std::string>() == '"' + brackets);
 }
 

@@ -4,6 +4,7 @@
 
 #include "runtime/base/files.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/saved_text.hpp"
 
 namespace floret::test {
 namespace {
@@ -63,6 +64,36 @@ TEST_CASE_FIXTURE(Folder, "a mistake in a cluster file is named with its place")
   };
   for (const auto& [text, naming] : cases) {
     check_fails(Fault::mistake, naming, std::bind_front(&Folder::read, this, text));
+  }
+}
+
+TEST_CASE_FIXTURE(Folder, "a cluster file as people save it gives the cluster of a clean one") {
+  for (const std::string& bytes : as_people_save(u8R"({"credentials": "clés d'accès",
+      "agents": ["a", /* "b", */ "c",],  // Two.
+      "models": [{"model": "./mon modèle", "replicas": "2",},],
+    })")) {
+    const ClusterFile cluster = read(bytes);
+    CHECK(cluster.credentials == path() / "clés d'accès");
+    REQUIRE(cluster.agents.size() == 2);
+    CHECK(cluster.agents[1].address.host == "c");
+    CHECK(cluster.services.at(0).name == path() / "mon modèle");
+    CHECK(cluster.services.at(0).replicas == 2);
+  }
+}
+
+TEST_CASE_FIXTURE(Folder, "a mistake in a cluster file is named with its line") {
+  const std::vector<std::pair<std::string_view, std::string_view>> cases{
+      {R"("weights": "int3")", R"(line 4: models[1]: "weights": 'int3' is not one of)"},
+      {R"("replicas": 2)", R"(line 4: models[1]: "replicas": 2 replicas need)"},
+      {R"("max_memory": 5)", R"(line 4: models[1]: "max_memory" belongs to an agent)"},
+      {R"("nodes": [{"agent": "b"}])", R"(line 4: models[1].nodes[0]: "agent" must be one of)"},
+      {R"("nodes": {"blocks": "3"})", R"(line 4: models[1].nodes: "blocks": )"},
+      {R"("expiration": 1)", "line 3: models[1]: expiration must be longer"},
+  };
+  for (const auto& [setting, naming] : cases) {
+    const std::string text = fmt::format(
+        "{{\"agents\": \"a\",\n\"models\": [\"m\",\n{{\"model\": \"n\",\n{}}}]}}", setting);
+    check_fails(Fault::mistake, naming, [&] { read(text); });
   }
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/base/files.hpp"
 #include "runtime/config/node_config.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/saved_text.hpp"
 
 namespace floret::test {
 namespace {
@@ -107,24 +108,35 @@ TEST_CASE_FIXTURE(ConfigFile, "a model is a folder beside the file if there is o
   CHECK(load(R"({"model": "org/a"})").model == path() / "org/a");
 }
 
-TEST_CASE_FIXTURE(ConfigFile, "a file may have comments, a byte-order mark, or be UTF-16") {
-  const std::string text = "// Mine.\r\n{\"threads\": /* few */ 3}\r\n";
-  std::string little = "\xFF\xFE";
-  std::string big = "\xFE\xFF";
-  for (const char c : text) {
-    little += {c, '\0'};
-    big += {'\0', c};
+TEST_CASE_FIXTURE(ConfigFile, "a file as people save it gives the settings of a clean one") {
+  for (const std::string& bytes : as_people_save(u8R"(// Mine.
+      {"threads": /* few */ "3", "prefix_cache": "False",  # For now.
+       "state_dir": "état du nœud", "join": ["a:1",],
+       // "model": "org/a"
+      })")) {
+    const NodeConfig config = load(bytes);
+    CHECK(config.compute.threads == 3);
+    CHECK_FALSE(config.prefix_cache);
+    CHECK(config.state_dir == path() / "état du nœud");
+    CHECK(config.join == std::vector<std::string>{"a:1"});
   }
-  for (const std::string& bytes : {text, "\xEF\xBB\xBF" + text, little, big}) {
-    CHECK(load(bytes).compute.threads == 3);
+}
+
+TEST_CASE_FIXTURE(ConfigFile, "a wrong value is refused with its line") {
+  for (const std::string& bytes : as_people_save(u8"{\"name\": \"é\",\n\n\"threads\": 0\n}")) {
+    check_refused(bytes, R"(node.json: line 3: "threads": 0 is not between 1 and)");
   }
+  check_refused("{\"join\": [\n\"a:1\",\n\"b\"]}", "node.json: line 3: join[1]: ");
+  check_refused("{\"experts\": {\n\"lr\": \"0,1\"}}", R"(line 2: experts: "lr": '0,1' is not a)");
+  check_refused("{\n\"announce\": \"0.0.0.0:1\"}", R"(line 2: "announce": it must be)");
+  check_refused("{\n\"name\": \"caf\xE9\"}", "node.json: line 2 is not UTF-8");
 }
 
 TEST_CASE_FIXTURE(ConfigFile, "a file that is not one JSON object is refused by name") {
   check_refused("", "node.json is not valid JSON");
-  check_refused("{\n\"threads\": 1,\n}", "line 3");
+  check_refused("{\n\"threads\": 1\n\"name\": \"a\"}", "line 3");
   check_refused("[]", "node.json must hold one JSON object");
-  check_refused(R"({"threads": 1, "threads": 2})", R"("threads" twice)");
+  check_refused(R"({"threads": 1, "threads": 2})", R"("threads" stands twice)");
   check_refused(std::string(100'000, '['), "deep");
   check_fails(Fault::mistake, "absent.json", [&] { compose_config(path() / "absent.json", {}); });
 }
@@ -133,7 +145,7 @@ TEST_CASE_FIXTURE(ConfigFile, "settings that contradict each other are refused")
   check_refused(R"({"model": "a/b", "blocks": "0:2", "num_blocks": 2})", "not both");
   check_refused(R"({"model": "a/b"})", "not both", {{"blocks", "0:2"}, {"num_blocks", "2"}});
   check_refused(R"({"num_blocks": 2})", "need a model");
-  check_refused(R"({"min_batch_size": 9, "max_batch_size": 8})", "min_batch_size (9)");
+  check_refused(R"({"min_batch_size": 9, "max_batch_size": 8})", "node.json: min_batch_size (9)");
   check_refused(R"({"update_period": 5, "expiration": 5})", "longer than update_period");
   check_refused(R"({"update_period": "300000h"})", "at most an hour");
   check_refused(R"({"announce": "[0:0::0]:7470"})", "others can reach");

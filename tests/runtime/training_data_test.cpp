@@ -5,6 +5,7 @@
 #include "runtime/training/course.hpp"
 #include "runtime/training/dataset.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/saved_text.hpp"
 
 namespace floret::test {
 namespace {
@@ -106,14 +107,29 @@ TEST_CASE("a file as people save it gives the examples of a clean one") {
   CHECK(load("{\"text\": \"ab\"}\n{\"prompt\": \"cd\", \"completion\": \"\"}").digest() != clean);
 }
 
+TEST_CASE("each form of line may have comments and trailing commas, in any encoding") {
+  for (const std::string& bytes : as_people_save(u8R"(# Examples.
+      {"text": "é // ,}",},
+      // {"text": "left out"}
+      {"prompt": "# a", "completion": "b\r\n"}  // A pair.
+      {"messages": [{"role": "assistant", "content": "🌼",},]})")) {
+    const auto passages = parse_passages(bytes, "d.jsonl");
+    REQUIRE(passages.size() == 3);
+    CHECK(passages[0].completion == "é // ,}");
+    CHECK(passages[1].prompt + passages[1].completion == "# ab\r\n");
+    CHECK(passages[2].conversation->messages.at(0).at("content") == "🌼");
+    CHECK(passages[2].line == 5);
+  }
+}
+
 TEST_CASE("bad lines are refused by number") {
   const std::string good = "{\"text\": \"ab\"}\r\n\r\n";
   check_refused(good + R"({"text": "a)",
                 "d.jsonl: line 3 is not valid JSON: parse error at column");
   check_refused(good + R"({"text": 7})", R"(line 3: "text" must be a string, not 7)");
   check_refused(good + R"({"prompt": "a", "answer": "b"})", R"(but has "answer", "prompt")");
-  check_refused(good + R"({"text": "a", "text": "b"})", "line 3 has the key");
-  check_refused(good + "{\"text\": \"\xE9\"}", "line 3");
+  check_refused(good + R"({"text": "a", "text": "b"})", R"(line 3: "text" stands twice)");
+  check_refused(good + "{\"text\": \"\xE9\"}", "d.jsonl: line 3 is not UTF-8");
   check_refused(good + R"("words")", "line 3 is not a JSON object");
   check_refused(R"([{"text": "a"}])", "d.jsonl starts a JSON array");
   check_refused("1\n2\n3\n4\n5\n6\n7\n", "has 7 bad lines");

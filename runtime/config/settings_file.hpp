@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "runtime/base/typed_json.hpp"
+#include "runtime/config/options.hpp"
+
+// Options in JSON files, whose mistakes are named by their place.
+namespace floret {
+
+/// A config file or a cluster file.
+TypedJson read_settings_file(const std::filesystem::path& file);
+
+/// Refuses a wrong value, and an unknown key with the nearest one.
+void apply_settings(std::span<const Option> options, const TypedJson& object);
+
+/// One object of a file in `folder`, tried on `scratch`: flat, without nulls, and with its paths
+/// made absolute.
+nlohmann::json check_settings(std::span<const Option> scratch, const TypedJson& object,
+                              const std::filesystem::path& folder);
+
+}  // namespace floret
