@@ -28,14 +28,19 @@ void check_room(const PartialFile& copy, std::uint64_t needed, const std::string
        name, format_size(needed), copy.path().parent_path().string(), format_size(room));
 }
 
-void fill(RemoteModel& remote, const Shortfall& gap, const Advance& advance, std::stop_token stop) {
+void fill(RemoteModel& remote, const Shortfall& gap, std::uint64_t file_size,
+          const Advance& advance, std::stop_token stop) {
   PartialFile::Writer writer(gap.copy, gap.part.range.begin);
   const auto sink = [&](std::string_view bytes) {
     writer.append(bytes);
     advance(bytes.size());
   };
   try {
-    remote.stream(gap.part, sink, stop);
+    remote.stream(gap.part, file_size, sink, stop);
+  } catch (const WrongBytes& error) {
+    gap.copy.forget(gap.part.range);
+    fail(Fault::gone, "{}; check HF_ENDPOINT, and if the file has changed there, delete {}",
+         error.what(), gap.copy.path().string());
   } catch (const Error& error) {
     if (error.fault() != Fault::internal) writer.commit();  // Unless the disk is the trouble.
     throw;
@@ -48,12 +53,12 @@ void download_piece(RemoteModel& remote, const Shortfall& piece, Requests reques
   const auto& [file, range] = piece.part;
   const Descriptor turn = take_turn(piece.copy.path(), range, patience_with_others, stop);
   // Whoever had the turn before may have done some of the work.
-  std::vector<ByteRange> gaps =
-      piece.copy.record().value_or(PartialFile::Record{}).held.gaps(range);
+  const PartialFile::Record record = piece.copy.required_record();
+  std::vector<ByteRange> gaps = record.held.gaps(range);
   if (!gaps.empty() && requests == Requests::for_whole_piece) gaps = {range};
   std::uint64_t done_by_others = range.size();
   for (const ByteRange& gap : gaps) {
-    fill(remote, {piece.copy, {file, gap}}, advance, stop);
+    fill(remote, {piece.copy, {file, gap}}, record.size, advance, stop);
     done_by_others -= gap.size();
   }
   advance(done_by_others);

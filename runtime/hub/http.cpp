@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <exception>
 #include <utility>
 
@@ -16,6 +15,8 @@
 
 namespace floret {
 namespace {
+
+using CurlText = std::unique_ptr<char, decltype(&curl_free)>;
 
 constexpr long connect_seconds = 10;
 constexpr long stall_seconds = 30;
@@ -175,23 +176,17 @@ std::string origin_of(const std::string& url) {
   const auto part = [&](CURLUPart which) {
     char* text = nullptr;
     curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
-    const std::unique_ptr<char, decltype(&curl_free)> owned(text, curl_free);
+    const CurlText owned(text, curl_free);
     return std::string(text == nullptr ? "" : text);
   };
   return fmt::format("{}://{}:{}", part(CURLUPART_SCHEME), part(CURLUPART_HOST),
                      part(CURLUPART_PORT));
 }
 
-std::string url_encode(std::string_view text, std::string_view keep) {
-  std::string encoded;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    const bool plain = std::isalnum(byte) != 0 ||
-                       std::string_view("-._~").find(c) != std::string_view::npos ||
-                       keep.find(c) != std::string_view::npos;
-    encoded += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
-  }
-  return encoded;
+std::string url_encode(std::string_view text) {
+  const CurlText encoded(curl_easy_escape(nullptr, std::string(text).c_str(), 0), curl_free);
+  if (!encoded) refuse("'{}' is too long for a URL", printable(text, 80));
+  return encoded.get();
 }
 
 }  // namespace floret

@@ -54,7 +54,7 @@ private:
 /// The scheme, host and port of a URL. Empty if it is not one.
 std::string origin_of(const std::string& url);
 
-/// Percent-encodes all but letters, digits, "-._~" and the characters in `keep`.
-std::string url_encode(std::string_view text, std::string_view keep = {});
+/// Percent-encodes all but letters, digits and "-._~".
+std::string url_encode(std::string_view text);
 
 }  // namespace floret

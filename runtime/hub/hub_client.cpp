@@ -82,10 +82,14 @@ HubClient::HubClient(HubSettings settings)
 HttpResponse HubClient::send(HttpRequest& request, std::stop_token stop) {
   std::string commit;
   for (int hop = 0; hop <= max_redirects; ++hop) {
-    if (origin_.starts_with("https:") && !origin_of(request.url).starts_with("https:")) {
+    const std::string origin = origin_of(request.url);
+    if (origin_.starts_with("https:") && !origin.starts_with("https:")) {
       fail(Fault::gone, "{} redirects to an address without TLS", settings_.endpoint);
     }
-    const bool at_hub = origin_of(request.url) == origin_;
+    if (!origin.starts_with("https:") && !origin.starts_with("http:")) {
+      fail(Fault::gone, "{} redirects to an address that is not HTTP", settings_.endpoint);
+    }
+    const bool at_hub = origin == origin_;
     HttpResponse response = http_.send(request, at_hub ? settings_.token : "", stop);
     log::debug("{} {}: {}", request.on_body ? "GET" : "HEAD",
                request.url.substr(0, request.url.find('?')), trouble(response));

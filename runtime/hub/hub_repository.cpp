@@ -246,7 +246,8 @@ private:
     if (find_shortfalls({&part, 1}).empty()) return Repository::read_part(part);
     check_online(part.file);
     std::string content;
-    remote_.stream(part, [&](std::string_view bytes) { content += bytes; }, stop);
+    remote_.stream(
+        part, required_size(part.file), [&](std::string_view bytes) { content += bytes; }, stop);
     return content;
   }
 

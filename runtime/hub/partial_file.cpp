@@ -1,5 +1,6 @@
 #include "runtime/hub/partial_file.hpp"
 
+#include <cerrno>
 #include <fstream>
 #include <utility>
 
@@ -37,6 +38,12 @@ std::optional<PartialFile::Record> PartialFile::record() const {
   return record;
 }
 
+PartialFile::Record PartialFile::required_record() const {
+  std::optional<Record> present = record();
+  if (!present) fail_as_removed();
+  return std::move(*present);
+}
+
 void PartialFile::create(std::uint64_t size) const {
   const Descriptor turn = take_turn_at_record();
   if (const auto present = record(); present && present->size == size) return;
@@ -47,13 +54,16 @@ void PartialFile::create(std::uint64_t size) const {
   save({size, {}});
 }
 
-void PartialFile::discard(ByteRange range) const {
+void PartialFile::forget(ByteRange range) const {
   const Descriptor turn = take_turn_at_record();
-  // The record first, so that a crash in between leaves no hole that passes for data.
   if (auto present = record(); present && present->held.size_within(range) > 0) {
     present->held.remove(range);
     save(*present);
   }
+}
+
+void PartialFile::discard(ByteRange range) const {
+  forget(range);  // First, so that a crash in between leaves no hole that passes for data.
   const Descriptor data = open_data();
   if (::fallocate(data.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                   static_cast<off_t>(range.begin), static_cast<off_t>(range.size())) != 0) {
@@ -66,7 +76,11 @@ void PartialFile::discard(ByteRange range) const {
 Descriptor PartialFile::open_data() const {
   std::error_code reported_by_the_open;
   std::filesystem::create_directories(data_.parent_path(), reported_by_the_open);
-  Descriptor data(::open(data_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  Descriptor data(::open(data_.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+  if (!data && errno == ELOOP) {
+    fail(Fault::internal, "{} is a symbolic link, which Floret does not write through; delete it",
+         data_.string());
+  }
   if (!data) fail_to_write();
   return data;
 }
@@ -85,6 +99,10 @@ void PartialFile::fail_to_write() const {
   const std::string cause = system_error_text();
   fail(Fault::internal, "cannot write {}: {}; make room there, or set FLORET_HOME to another disk",
        data_.string(), cause);
+}
+
+void PartialFile::fail_as_removed() const {
+  fail(Fault::internal, "{} was removed while it was being downloaded", data_.string());
 }
 
 PartialFile::Writer::Writer(const PartialFile& file, std::uint64_t offset)
@@ -107,13 +125,11 @@ void PartialFile::Writer::commit() {
   if (written.size() == 0) return;
   if (::fdatasync(data_.get()) != 0) file_.fail_to_write();
   const Descriptor turn = file_.take_turn_at_record();
-  auto record = file_.record();
+  Record record = file_.required_record();
   struct stat status{};
-  if (!record || ::fstat(data_.get(), &status) != 0 || status.st_nlink == 0) {
-    fail(Fault::internal, "{} was removed while it was being downloaded", file_.path().string());
-  }
-  record->held.add(written);
-  file_.save(*record);
+  if (::fstat(data_.get(), &status) != 0 || status.st_nlink == 0) file_.fail_as_removed();
+  record.held.add(written);
+  file_.save(record);
   committed_ = Clock::now();
 }
 

@@ -44,8 +44,12 @@ public:
   const UseLog& uses() const { return uses_; }
   /// Nothing if the copy was never made, or if it or its record has been damaged.
   std::optional<Record> record() const;
+  /// For a download that is under way, which fails without one.
+  Record required_record() const;
   /// Makes a copy that holds nothing yet, unless there is one.
   void create(std::uint64_t size) const;
+  /// Takes bytes out of the record.
+  void forget(ByteRange range) const;
   /// Gives bytes back to the disk. The caller has seized them.
   void discard(ByteRange range) const;
 
@@ -54,6 +58,7 @@ private:
   Descriptor take_turn_at_record() const;
   void save(const Record& record) const;
   [[noreturn]] void fail_to_write() const;
+  [[noreturn]] void fail_as_removed() const;
 
   std::filesystem::path data_;
   std::filesystem::path record_;

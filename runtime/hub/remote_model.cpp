@@ -7,15 +7,20 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/text.hpp"
 
 namespace floret {
 namespace {
 
 using nlohmann::json;
 
+constexpr std::size_t longest_name_shown = 200;
+
 std::string file_url(const HubClient& hub, const HubId& id, const std::string& file) {
-  return fmt::format("{}/{}/resolve/{}/{}", hub.settings().endpoint, id.name,
-                     url_encode(id.revision), url_encode(file, "/"));
+  std::string url =
+      fmt::format("{}/{}/resolve/{}", hub.settings().endpoint, id.name, url_encode(id.revision));
+  for (const std::string_view part : split(file, "/")) url += "/" + url_encode(part);
+  return url;
 }
 
 // An empty object if there is none: mirrors often lack the API.
@@ -59,10 +64,7 @@ std::uint64_t body_offset(const HttpResponse& response, std::uint64_t file_size,
       partial ? range.starts_with(fmt::format("bytes {}-", asked_offset)) &&
                     range.ends_with(fmt::format("/{}", file_size))
               : leading_number(response.header("content-length")).value_or(file_size) == file_size;
-  if (!as_expected) {
-    fail(Fault::gone, "the Hub sent other bytes of {} than were asked for; check HF_ENDPOINT",
-         subject);
-  }
+  if (!as_expected) throw WrongBytes(subject);
   return partial ? asked_offset : 0;
 }
 
@@ -107,10 +109,8 @@ HttpResponse RemoteModel::locate(const std::string& file, Patience patience, std
   }
   if (lacks_file(response)) return response;
   if (!response.ok()) hub_.refuse_as(response, subject);
-  const auto size = leading_number(response.header("content-length"));
-  if (!size) fail(Fault::gone, "the Hub does not give the size of {}; check HF_ENDPOINT", subject);
   const std::scoped_lock lock(mutex_);
-  locations_[file] = {request.url, *size};
+  locations_[file] = request.url;
   return response;
 }
 
@@ -118,10 +118,14 @@ RemoteModel::Lookup RemoteModel::look_up(const std::string& file, Patience patie
                                          std::stop_token stop) {
   const HttpResponse response = locate(file, patience, stop);
   if (!response.ok()) return {std::nullopt, response.status == 403};
-  return {location_of(file, stop).size};
+  const auto size = leading_number(response.header("content-length"));
+  if (!size) {
+    fail(Fault::gone, "the Hub does not give the size of {}/{}; check HF_ENDPOINT", id_.name, file);
+  }
+  return {size};
 }
 
-RemoteModel::Location RemoteModel::location_of(const std::string& file, std::stop_token stop) {
+std::string RemoteModel::location_of(const std::string& file, std::stop_token stop) {
   std::unique_lock lock(mutex_);
   if (!locations_.contains(file)) {
     lock.unlock();
@@ -132,33 +136,34 @@ RemoteModel::Location RemoteModel::location_of(const std::string& file, std::sto
   return locations_.at(file);
 }
 
-void RemoteModel::stream(const FileRange& part, const Sink& sink, std::stop_token stop) {
+void RemoteModel::stream(const FileRange& part, std::uint64_t file_size, const Sink& sink,
+                         std::stop_token stop) {
   const std::string subject = id_.name + "/" + part.file;
   Backoff backoff(subject, hub_.settings().endpoint, Patience::full);
   bool relocated = false;
   for (ByteRange rest = part.range; rest.size() > 0;) {
-    const Location location = location_of(part.file, stop);
     const std::uint64_t asked = rest.begin;
     std::optional<std::uint64_t> offset;
     const auto on_body = [&](const HttpResponse& response, std::string_view bytes) {
-      if (!offset) offset = body_offset(response, location.size, asked, subject);
-      if (response.status != 206 && part.range.size() != location.size) throw RangesIgnored();
+      if (!offset) offset = body_offset(response, file_size, asked, subject);
+      if (response.status != 206 && part.range.size() != file_size) throw RangesIgnored();
       const std::uint64_t repeated = std::min<std::uint64_t>(rest.begin - *offset, bytes.size());
-      if (bytes.size() - repeated > rest.size()) {
-        fail(Fault::gone, "the Hub sent more of {} than was asked for; check HF_ENDPOINT", subject);
-      }
+      if (bytes.size() - repeated > rest.size()) throw WrongBytes(subject);
       sink(bytes.substr(repeated));
       *offset += bytes.size();
       rest.begin += bytes.size() - repeated;
     };
-    HttpRequest request{location.url, on_body, rest};
+    HttpRequest request{location_of(part.file, stop), on_body, rest};
     HttpResponse response = hub_.send(request, stop);
     if (rest.size() == 0) return;
     if (rest.begin > asked) {
       backoff.reset();
       relocated = false;
     }
-    if (response.ok() && response.failure.empty()) response.failure = "the answer ended early";
+    if (response.ok() && response.failure.empty()) {
+      if (response.status != 206) throw WrongBytes(subject);  // Whole, and of another size.
+      response.failure = "the answer ended early";
+    }
     if (is_transient(response)) {
       backoff.wait_after(response, stop);
     } else if (!std::exchange(relocated, true)) {
@@ -173,7 +178,7 @@ std::vector<std::string> RemoteModel::list(std::stop_token stop) {
   std::vector<std::string> files;
   const json info = model_info(hub_, {id_.name, commit_}, Patience::brief, stop);
   for (const json& sibling : info.value("siblings", json::array())) {
-    files.push_back(text_at(sibling, "rfilename"));
+    files.push_back(printable(text_at(sibling, "rfilename"), longest_name_shown));
   }
   return files;
 }

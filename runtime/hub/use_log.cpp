@@ -105,7 +105,7 @@ Descriptor UseLog::seize(ByteRange range) const {
 Descriptor UseLog::open() const {
   std::error_code shows_as_no_log;
   std::filesystem::create_directories(file_.parent_path(), shows_as_no_log);
-  Descriptor log(::open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  Descriptor log(::open(file_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   // Whoever may only read a cache can still hold parts of it.
   if (!log) log = Descriptor(::open(file_.c_str(), O_RDONLY | O_CLOEXEC));
   if (!log && (errno == EMFILE || errno == ENFILE)) {

@@ -32,7 +32,7 @@ Descriptor take_turn(const std::filesystem::path& path, ByteRange range, Duratio
                      std::stop_token stop) {
   std::error_code shows_as_no_turn;
   std::filesystem::create_directories(path.parent_path(), shows_as_no_turn);
-  Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   struct flock request = lock_on(range, F_WRLCK);
   // The blocking form of this call could not be stopped.
   const Time deadline = Clock::now() + patience;

@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import json
 import re
+import ssl
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -24,6 +25,7 @@ API_ROUTE = re.compile(r"/api/models/(?P<name>.+?)/revision/(?P<revision>[^/]+)"
 @dataclass
 class Request:
     method: str
+    host: str
     path: str
     authorization: str | None
     at_cdn: bool
@@ -38,6 +40,8 @@ class Fault:
     at_least: int = 0  # If set, only GETs for this many bytes or more.
     status: int | None = None
     headers: dict[str, str] = field(default_factory=dict)
+    body: bytes = b""  # Goes with `status`.
+    chunked: bool = False  # Send that without saying its length.
     cut_after: int | None = None  # Bytes of the body to send before hanging up.
     hold: bool = False  # At `cut_after`, wait for `release` and then carry on instead.
     shift: int = 0  # Answer with a range that starts this much later than the one asked for.
@@ -54,7 +58,7 @@ class Model:
 class FakeHub:
     """Like the real Hub by default: weights lie behind a redirect to a CDN on another port."""
 
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         self.cdn = True
         self.ranges = True
         self.api = True
@@ -64,13 +68,18 @@ class FakeHub:
         self.missing_status = 404
         self.token: str | None = None  # If set, every model is gated.
         self.signature = "1"  # Change it to make the CDN's addresses expire.
+        self.headers: dict[str, str] = {}  # Every answer has these, whatever it would say.
         self.faults: list[Fault] = []
         self.requests: list[Request] = []
         self.served: list[tuple[str, int, int]] = []  # File, begin and end of each body.
         self.models: dict[str, Model] = {}
         self.lock = threading.Lock()
         self._servers = [_Server(self, is_cdn) for is_cdn in (False, True)]
-        self.url, self.cdn_url = (f"http://127.0.0.1:{s.server_port}" for s in self._servers)
+        if tls:
+            for server in self._servers:
+                server.socket = tls.wrap_socket(server.socket, server_side=True)
+        host = "https://127.0.0.1" if tls else "http://127.0.0.1"
+        self.url, self.cdn_url = (f"{host}:{server.server_port}" for server in self._servers)
 
     def __enter__(self) -> Self:
         for server in self._servers:
@@ -150,7 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):  # Tests kill their clients.
+        with contextlib.suppress(ConnectionError, ssl.SSLError):  # Tests kill their clients.
             super().handle()
 
     def do_HEAD(self) -> None:
@@ -160,10 +169,11 @@ class _Handler(BaseHTTPRequestHandler):
         hub, at_cdn = self.server.hub, self.server.is_cdn
         url = urlsplit(self.path)
         authorization = self.headers["Authorization"]
-        hub.requests.append(Request(self.command, url.path, authorization, at_cdn))
+        request = Request(self.command, self.headers["Host"], url.path, authorization, at_cdn)
+        hub.requests.append(request)
         route = (hub.api and API_ROUTE.fullmatch(url.path)) or FILE_ROUTE.fullmatch(url.path)
         if (fault := hub.take_fault(url.path, 0)) and fault.status:
-            return self.reply(fault.status, fault.headers)
+            return self.reply(fault.status, fault.headers, fault.body, chunked=fault.chunked)
         if at_cdn and (url.query != hub.signature or self.command != "GET"):
             return self.reply(403)
         if not route:
@@ -202,7 +212,7 @@ class _Handler(BaseHTTPRequestHandler):
         begin, end = (int(asked[1]), min(int(asked[2] or size) + 1, size)) if asked else (0, size)
         fault = hub.take_fault(file, end - begin) or Fault()
         if fault.status:
-            return self.reply(fault.status, fault.headers)
+            return self.reply(fault.status, fault.headers, fault.body, chunked=fault.chunked)
         begin += fault.shift
         if asked:
             headers["Content-Range"] = f"bytes {begin}-{end - 1}/{size}"
@@ -227,12 +237,22 @@ class _Handler(BaseHTTPRequestHandler):
         self.reply(status, (headers or {}) | explanation)
 
     def reply(
-        self, status: int, headers: dict[str, str] | None = None, body: bytes = b"", length: int = 0
+        self,
+        status: int,
+        headers: dict[str, str] | None = None,
+        body: bytes = b"",
+        length: int = 0,
+        chunked: bool = False,
     ) -> None:
         self.send_response(status)
-        for key, value in (headers or {}).items():
+        for key, value in ((headers or {}) | self.server.hub.headers).items():
             self.send_header(key, value)
-        self.send_header("Content-Length", str(length or len(body)))
+        if chunked:
+            self.send_header("Transfer-Encoding", "chunked")
+            pieces = [body[at : at + 100] for at in range(0, len(body), 100)]
+            body = b"".join(b"%x\r\n%s\r\n" % (len(piece), piece) for piece in [*pieces, b""])
+        else:
+            self.send_header("Content-Length", str(length or len(body)))
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
