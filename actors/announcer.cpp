@@ -1,4 +1,5 @@
 #include "actors/node_context.hpp"
+#include "runtime/base/count_down.hpp"
 #include "runtime/discovery/directory.hpp"
 #include "runtime/discovery/expert_listings.hpp"
 
@@ -30,12 +31,9 @@ private:
 
   void announce(const std::function<void()>& stored) {
     ExpertAnnouncements* const listings = expert_listings();
-    const auto left = std::make_shared<std::atomic<int>>(listings ? 2 : 1);
-    const auto count_down = [left, stored] {
-      if (--*left == 0) stored();
-    };
-    publish(count_down);
-    if (listings) listings->publish_all(context_->network->dht, count_down);
+    const auto one_stored = count_down(listings ? 2 : 1, stored);
+    publish(one_stored);
+    if (listings) listings->publish_all(context_->network->dht, one_stored);
   }
 
   /// Null unless the node serves experts now.

@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 constexpr Duration retire_after = 1min;
 // Longer than it takes a connection to fail.
 constexpr Duration dial_back_timeout = 4s;
+constexpr std::size_t bytes_of_an_errand = 2048;
 
 /// Such a tensor is encoded sooner than it could be handed to another thread.
 bool is_small(const Tensor& tensor) { return tensor.bytes().size() < (64U << 10U); }
@@ -85,8 +86,10 @@ private:
 
   Lease reserve(Ticket ticket, int index, CacheClaims claims, Time deadline) override {
     const DeviceActor device = context_->find(index, &Crew::device);
+    // A busy device reads no mail, and a peer could open and close sessions without end meanwhile.
+    const Lease in_the_mail = request_memory().claim(peer_, bytes_of_an_errand);
     tell(device, msg::open_v,
-         box(CacheRequest{claims, deadline, completion(ticket, false), peer_}));
+         box(CacheRequest{claims, deadline, completion(ticket, false, in_the_mail), peer_}));
     return {this, [device, claims](void*) {
               for (const auto& [id, claim] : claims) tell(device, msg::close_v, id);
             }};
@@ -153,8 +156,8 @@ private:
     return context_->block(task.blocks.begin).pools.of(task.pass);
   }
 
-  Completion completion(Ticket ticket, bool urgent) const {
-    return Completion([handler = Handle(self_), ticket, urgent](Outcome outcome) {
+  Completion completion(Ticket ticket, bool urgent, const Lease& held = {}) const {
+    return Completion([handler = Handle(self_), ticket, urgent, held](Outcome outcome) {
       // An output comes from the device, between two batches. An error may come from under a lock.
       const auto* output = std::get_if<Tensor>(&outcome);
       if (urgent && output && is_small(*output)) {

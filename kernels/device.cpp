@@ -39,6 +39,7 @@ void Device::release(CacheId id) {
 
 Device::Computed Device::run(Batch batch) {
   Computed computed{.at = Clock::now()};
+  waiting_.let_grow(batch);
   run_batch(std::move(batch), std::bind_front(&Device::prepare, this),
             [&](std::span<const Task> tasks) {
               Tensor output = compute(tasks);

@@ -24,9 +24,21 @@ void WaitingRoom::leave(CacheId id) {
 
 void WaitingRoom::review(Time now) {
   waiting_.remove_if([&](Waiter& waiter) {
-    if (now - waiter.since >= patience) make_room_for(waiter.request);
+    if (now - waiter.since >= patience) make_room(waiter.request.owner, waiter.request.pages());
     return settle(waiter.request, now < waiter.request.deadline);
   });
+}
+
+void WaitingRoom::let_grow(const Batch& steps) {
+  std::map<PeerId, std::size_t> growth;
+  for (const Task& step : steps) {
+    std::size_t pages = 0;
+    for (const StepRow& row : step.rows) pages += pages_for(row.position + row.count);
+    pages *= step.blocks.size();
+    const std::size_t charge = ledger_.charge_of(step.cache);
+    if (charge > 0 && pages > charge) growth[step.owner] += pages - charge;
+  }
+  for (const auto& [owner, pages] : growth) make_room(owner, pages);
 }
 
 std::size_t WaitingRoom::pages_of(const Tenant& tenant) const {
@@ -37,13 +49,14 @@ std::size_t WaitingRoom::pages_of(const Tenant& tenant) const {
 
 // While a request within its share does not fit, some other peer must have more than a share. So
 // none who is admitted this way is evicted in turn, unless more peers come.
-void WaitingRoom::make_room_for(const CacheRequest& request) {
-  std::map<PeerId, std::size_t> held{{request.owner, request.pages()}};
+void WaitingRoom::make_room(const PeerId& owner, std::size_t pages) {
+  if (pages <= ledger_.free_pages()) return;
+  std::map<PeerId, std::size_t> held{{owner, pages}};
   for (const Tenant& tenant : tenants_) held[tenant.owner] += pages_of(tenant);
   const std::size_t share = ledger_.capacity() / held.size();
-  if (held[request.owner] > share) return;
+  if (held[owner] > share) return;
   const auto owners_pages = [&](const Tenant& tenant) { return held[tenant.owner]; };
-  while (request.pages() > ledger_.free_pages()) {
+  while (pages > ledger_.free_pages()) {
     const auto newest = std::ranges::max_element(tenants_, {}, owners_pages);
     if (newest == tenants_.end() || owners_pages(*newest) <= share) return;
     held[newest->owner] -= pages_of(*newest);

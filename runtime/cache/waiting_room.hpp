@@ -5,8 +5,7 @@
 
 #include "runtime/base/units.hpp"
 #include "runtime/cache/cache_ledger.hpp"
-#include "runtime/net/keys.hpp"
-#include "runtime/scheduling/completion.hpp"
+#include "runtime/scheduling/task.hpp"
 
 namespace floret {
 
@@ -37,6 +36,9 @@ public:
   void leave(CacheId id);
   /// Admits those who fit now, and tells those whose time is up that the node is busy.
   void review(Time now);
+  /// Sessions that outgrow their room within their peer's share cannot wait, so others give way
+  /// now.
+  void let_grow(const Batch& steps);
   bool empty() const { return waiting_.empty(); }
 
 private:
@@ -51,7 +53,7 @@ private:
   };
 
   bool settle(CacheRequest& request, bool may_wait);
-  void make_room_for(const CacheRequest& request);
+  void make_room(const PeerId& owner, std::size_t pages);
   std::size_t pages_of(const Tenant& tenant) const;
 
   CacheLedger& ledger_;

@@ -1,7 +1,6 @@
 #include "runtime/discovery/expert_listings.hpp"
 
-#include <atomic>
-
+#include "runtime/base/count_down.hpp"
 #include "runtime/base/hasher.hpp"
 #include "runtime/base/version.hpp"
 #include "runtime/wire/fields.hpp"
@@ -102,12 +101,9 @@ ExpertAnnouncements::ExpertAnnouncements(const PeerId& node, const std::set<Expe
 }
 
 void ExpertAnnouncements::publish_all(Dht& dht, std::function<void()> stored) {
-  const auto left = std::make_shared<std::atomic<std::size_t>>(entries_.size() + 1);
-  const auto count_down = [left, stored = std::move(stored)] {
-    if (--*left == 0) stored();
-  };
-  for (const auto& [key, value] : entries_) dht.put_in_turn(key, value, pace_.lifetime, count_down);
-  count_down();
+  const auto one_stored = count_down(entries_.size() + 1, std::move(stored));
+  for (const auto& [key, value] : entries_) dht.put_in_turn(key, value, pace_.lifetime, one_stored);
+  one_stored();
 }
 
 void ExpertAnnouncements::publish_due(Dht& dht) {

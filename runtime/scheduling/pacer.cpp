@@ -1,6 +1,7 @@
 #include "runtime/scheduling/pacer.hpp"
 
 #include <cmath>
+#include <set>
 
 namespace floret {
 namespace {
@@ -21,6 +22,18 @@ constexpr int longest_gather = 2;
 
 bool includes(const Batch& batch, CacheId session) {
   return std::ranges::find(batch, session, &Task::cache) != batch.end();
+}
+
+// A peer that has had a slice goes to the back with all its prompts, so another's is next.
+void yield_to_other_peers(Batch& waiting, const Batch& pass, Time now) {
+  std::set<PeerId> served;
+  for (const Task& task : pass) {
+    if (task.is_prompt) served.insert(task.owner);
+  }
+  for (Task& task : waiting) {
+    if (task.is_prompt && served.contains(task.owner)) task.rank.arrival = now;
+  }
+  std::ranges::stable_sort(waiting, {}, &Task::rank);
 }
 
 }  // namespace
@@ -103,29 +116,14 @@ Batch Pacer::start(Batch& waiting, Time now) {
   const Duration leeway = std::max<std::ptrdiff_t>(prompts - stretch, 0) * usual_pass_.least();
   int room = room_for_prompts((pass.empty() ? now : pass.front().rank.arrival) + leeway, now);
   room = std::min(room, max_batch_size_ - running_.decode_tokens);
-  give_peers_turns(waiting);
   move_to_pass([&](Task& task) {
     if (!task.is_prompt || running_.prompt_tokens >= room) return false;
     task.slice = std::min(task.tokens(), room - running_.prompt_tokens);
     running_.prompt_tokens += task.slice;
-    last_slices_[task.owner] = now;
     return true;
   });
+  yield_to_other_peers(waiting, pass, now);
   return pass;
-}
-
-// A peer's prompts count as having come no earlier than its last slice, so however many it has,
-// another's is next.
-void Pacer::give_peers_turns(Batch& waiting) {
-  std::erase_if(last_slices_, [&](const auto& entry) {
-    return std::ranges::find(waiting, entry.first, &Task::owner) == waiting.end();
-  });
-  const auto turn = [&](const Task& task) {
-    const auto last = last_slices_.find(task.owner);
-    if (!task.is_prompt || last == last_slices_.end()) return task.rank.arrival;
-    return std::max(task.rank.arrival, last->second);
-  };
-  std::ranges::stable_sort(waiting, {}, turn);
 }
 
 void Pacer::board(const Task& step, Time now) {

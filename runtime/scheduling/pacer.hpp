@@ -58,12 +58,10 @@ private:
 
   double group_size(const Batch& waiting, Time now) const;
   void board(const Task& step, Time now);
-  void give_peers_turns(Batch& waiting);
   int room_for_prompts(Time first_arrival, Time now) const;
 
   int max_batch_size_;
   std::map<CacheId, Decoder> decoders_;
-  std::map<PeerId, Time> last_slices_;  // Of the peers that have prompts waiting.
   Running running_;
   Time free_since_;
   int passes_with_prompts_ = 0;  // In a row.

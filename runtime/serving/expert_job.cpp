@@ -36,7 +36,7 @@ ExpertJob::ExpertJob(Host& host, const Caller& caller, const Message& request, T
   }
 
   bytes_ = (backward ? 2 : 1) * rows * static_cast<std::int64_t>(row_bytes(schema));
-  hold({}, bytes_);
+  hold({}, request.tensors, bytes_);
   task_.pass = pass_of(request);
   task_.expert = uid;
   task_.input = request.tensors.front();

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <algorithm>
+
 #include "runtime/serving/host.hpp"
+#include "runtime/wire/chunking.hpp"
 
 namespace floret {
 
@@ -24,6 +27,9 @@ public:
 
   /// It ranks from now, so the wait behind its own peer's requests passes nobody else's.
   void start(Ticket ticket, Time now) {
+    // Whatever max_batch_size allows must be able to run; only a few of that size then do at once.
+    const RequestMemory& memory = host_.request_memory();
+    working_memory_ = memory.claim(caller_.peer, std::min(working_bytes_, memory.size() / 4));
     ticket_ = ticket;
     rank_.arrival = now;
     begin();
@@ -50,10 +56,11 @@ protected:
   void reply(Tensors tensors) {
     host_.reply(caller_.connection, {request_, Result{}, std::move(tensors)});
   }
-  /// Keeps the node from leaving these blocks, or with none from stopping, for a while. Also takes
-  /// the most memory that it will need.
-  void hold(BlockRange blocks, std::size_t bytes) {
-    memory_ = host_.request_memory().claim(caller_.peer, bytes);
+  /// Keeps the node from leaving these blocks, or with none from stopping, for a while. The inputs
+  /// take memory from now on, and the work once it starts.
+  void hold(BlockRange blocks, const Tensors& inputs, std::size_t working_bytes) {
+    input_memory_ = host_.request_memory().claim(caller_.peer, bytes_in(inputs));
+    working_bytes_ = working_bytes;
     in_use_ = host_.use(blocks);
   }
 
@@ -66,7 +73,9 @@ private:
   RequestId request_;
   Rank rank_;
   Ticket ticket_ = 0;
-  Lease memory_;
+  std::size_t working_bytes_ = 0;
+  Lease input_memory_;
+  Lease working_memory_;
   Lease in_use_;
   std::stop_source cancel_;
 };

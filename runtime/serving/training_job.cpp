@@ -33,8 +33,8 @@ TrainingJob::TrainingJob(Host& host, const Caller& caller, const Message& reques
            to_string(asked_.blocks), format_size(max_message_bytes));
   }
   asked_.keep &= host.activation_cache()->could_hold(input_bytes * asked_.blocks.size());
-  const std::size_t copies = backward || asked_.keep ? asked_.blocks.size() + 2 : 2;
-  hold(asked_.blocks, copies * input_bytes + adapter_bytes);
+  const std::size_t copies = backward || asked_.keep ? asked_.blocks.size() : 1;
+  hold(asked_.blocks, request.tensors, copies * input_bytes + adapter_bytes);
 }
 
 void TrainingJob::begin() {

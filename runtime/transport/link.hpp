@@ -45,7 +45,7 @@ private:
 
   zmq::socket_t socket_;
   Monitor monitor_;
-  Line line_;
+  TcpLine line_;
   std::future<std::vector<SocketAddress>> targets_;  // Valid until it has connected.
   Outbox outbox_;
   Assembler assembler_;

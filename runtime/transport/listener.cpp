@@ -34,6 +34,8 @@ Listener::Listener(zmq::context_t& context, const Address& address, const SwarmK
   socket_.set(zmq::sockopt::zap_domain, "floret");
   socket_.set(zmq::sockopt::curve_server, true);
   socket_.set(zmq::sockopt::router_mandatory, true);
+  // Or a second connection with the same credential would never be read, nor its messages freed.
+  socket_.set(zmq::sockopt::router_handover, true);
   socket_.set(zmq::sockopt::tcp_keepalive, 1);
   socket_.set(zmq::sockopt::tcp_keepalive_idle, 30);
   set_key(socket_, ZMQ_CURVE_SECRETKEY, self.curve_secret());
@@ -146,6 +148,7 @@ std::optional<Listener::Request> Listener::accept(Arrival arrival, Time now) {
   from.heard = now;
   from.line->note_taken(arrival.wire_bytes - wire_size(from.routing_id.size()));
   const bool is_owed_a_sign = now - from.answered >= heartbeat_period;
+  const std::size_t awaited_bytes = from.assembler.awaited_bytes();
   arrival.packet.erase(arrival.packet.begin());
   auto message = assemble(*id, std::move(arrival.packet), now);
   if (!message || message->as<Ping>()) {
@@ -154,7 +157,9 @@ std::optional<Listener::Request> Listener::accept(Arrival arrival, Time now) {
     return std::nullopt;
   }
   try {
-    const std::size_t bytes = std::max(bytes_in(message->tensors), arrival.wire_bytes);
+    // A small message may have passed a large one that is still arriving.
+    const std::size_t assembled = from.assembler.in_progress() ? 0 : awaited_bytes;
+    const std::size_t bytes = std::max({bytes_in(message->tensors), arrival.wire_bytes, assembled});
     Lease permit = admission_.admit(caller.peer, bytes);
     return Request{caller, std::move(*message), std::move(permit)};
   } catch (const Error& error) {

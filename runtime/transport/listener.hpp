@@ -51,7 +51,7 @@ private:
   struct Connection {
     std::string routing_id;
     PeerId peer{};
-    std::shared_ptr<Line> line;
+    std::shared_ptr<TcpLine> line;
     Time heard;
     Time answered;
     Outbox outbox;

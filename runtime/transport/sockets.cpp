@@ -47,7 +47,7 @@ std::size_t wire_size(std::size_t frame_bytes) {
   return boxed + 1 + (boxed > 255 ? 8 : 1);
 }
 
-Flush flush(Outbox& outbox, zmq::socket_t& socket, Line& line, const std::string& routing_id) {
+Flush flush(Outbox& outbox, zmq::socket_t& socket, TcpLine& line, const std::string& routing_id) {
   constexpr auto last = zmq::send_flags::dontwait;
   constexpr auto more = last | zmq::send_flags::sndmore;
   try {

@@ -6,7 +6,7 @@
 
 #include <zmq.hpp>
 
-#include "runtime/transport/line.hpp"
+#include "runtime/transport/tcp_line.hpp"
 #include "runtime/wire/chunking.hpp"
 
 // What both ends of a connection do with a ZeroMQ socket. Nothing here blocks.
@@ -40,6 +40,7 @@ std::size_t wire_size(std::size_t frame_bytes);
 enum class Flush { done, blocked, unreachable };
 
 /// Sends what the socket takes now. `routing_id` is empty but for a ROUTER.
-Flush flush(Outbox& outbox, zmq::socket_t& socket, Line& line, const std::string& routing_id = {});
+Flush flush(Outbox& outbox, zmq::socket_t& socket, TcpLine& line,
+            const std::string& routing_id = {});
 
 }  // namespace floret

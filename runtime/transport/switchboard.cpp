@@ -11,7 +11,7 @@ void Switchboard::update(Time now) {
   while (const auto report = monitor_.next()) {
     lines_.erase(report->descriptor);
     if (report->event != ZMQ_EVENT_ACCEPTED) continue;
-    const auto line = std::make_shared<Line>();
+    const auto line = std::make_shared<TcpLine>();
     line->attach(report->descriptor);
     lines_[report->descriptor] = {line, line->remote_host(), now};
     anyone_came = true;
@@ -39,10 +39,10 @@ void Switchboard::limit_strangers() {
   for (const int descriptor : unwanted) lines_.extract(descriptor).mapped().line->cut();
 }
 
-std::shared_ptr<Line> Switchboard::claim(int descriptor, Time now) {
+std::shared_ptr<TcpLine> Switchboard::claim(int descriptor, Time now) {
   update(now);
   const auto found = lines_.find(descriptor);
-  return found == lines_.end() ? std::make_shared<Line>() : found->second.line;
+  return found == lines_.end() ? std::make_shared<TcpLine>() : found->second.line;
 }
 
 void Switchboard::sweep(Time now) {
@@ -57,7 +57,7 @@ void Switchboard::sweep(Time now) {
 std::vector<Backlog> Switchboard::backlogs() const {
   std::vector<Backlog> all;
   for (const auto& [descriptor, entry] : lines_) {
-    const Line* line = entry.line.get();
+    const TcpLine* line = entry.line.get();
     if (entry.is_stranger()) all.push_back({{}, line->backlog(), [line] { line->cut(); }});
   }
   return all;

@@ -6,8 +6,8 @@
 
 #include "runtime/base/units.hpp"
 #include "runtime/transport/backlog.hpp"
-#include "runtime/transport/line.hpp"
 #include "runtime/transport/monitor.hpp"
+#include "runtime/transport/tcp_line.hpp"
 
 namespace floret {
 
@@ -25,7 +25,7 @@ public:
   /// Hears who has come and gone.
   void update(Time now);
   /// The line is no stranger's while the caller holds it. If it has closed, one that does nothing.
-  std::shared_ptr<Line> claim(int descriptor, Time now);
+  std::shared_ptr<TcpLine> claim(int descriptor, Time now);
   /// Cuts the strangers who are late.
   void sweep(Time now);
   /// Of strangers, who count as one peer.
@@ -34,7 +34,7 @@ public:
 
 private:
   struct Entry {
-    std::shared_ptr<Line> line;
+    std::shared_ptr<TcpLine> line;
     std::string host;
     Time accepted;
 

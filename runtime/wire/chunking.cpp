@@ -139,7 +139,7 @@ std::optional<Message> Assembler::accept(Packet& packet) {
   if (!envelope.chunked) return unpack(std::move(envelope), frames);
   if (payload == 0 || !frames.empty()) refuse("a chunked message needs bytes, all in chunks");
   const std::size_t count = envelope.tensors.size();
-  const std::size_t bytes = bytes_while_decoding(envelope);
+  const std::size_t bytes = packet.front().size() + bytes_while_decoding(envelope);
   partial_ = {std::move(envelope), std::vector<std::string>(count), bytes};
   return std::nullopt;
 }

@@ -83,7 +83,7 @@ TEST_CASE_FIXTURE(Port, "one peer's requests take one handler, and none is read 
 
 TEST_CASE_FIXTURE(Port, "a message is refused by its envelope if its peer's share is taken") {
   connect(greedy).send({1, Forward{}, {of_mebibytes(3)}}, 1);
-  until([&] { return memory.held() == 3 * mebibyte; });
+  until([&] { return memory.held() >= 3 * mebibyte; });
   RawPeer& again = connect(greedy);
   again.send({2, Forward{}, {of_mebibytes(2)}}, 0);
   check_fails(Fault::busy, "request_memory (8.0 MiB)", [&] { reply_to(again).throw_if_failure(); });
@@ -95,13 +95,32 @@ TEST_CASE_FIXTURE(Port, "a message is refused by its envelope if its peer's shar
   connect(modest).send({4, Forward{}, {of_mebibytes(2)}});
   until([&] { return !requests.empty(); });
   CHECK(requests.at(0).message.id == 4);
-  CHECK(memory.held() == 5 * mebibyte);
+  CHECK(memory.held() / mebibyte == 5);
 }
 
 TEST_CASE_FIXTURE(Port, "a message counts as it will be once it is decoded") {
   RawPeer& peer = connect(greedy);
   peer.send({1, Forward{}, {of_mebibytes(4)}, Encoding::uniform8}, 0);
   check_fails(Fault::mistake, "needs 5.0 MiB", [&] { reply_to(peer).throw_if_failure(); });
+}
+
+TEST_CASE_FIXTURE(Port, "a large envelope counts, however small its tensor") {
+  const Forward padded{.lengths = std::vector<int>(200'000, 1)};
+  RawPeer& peer = connect(greedy);
+  peer.send(Packet{encode_envelope({1, padded, {{DType::f32, {1}}}, true})});
+  until([&] { return memory.held() > 800'000; });
+  peer.send(Packet{encode_envelope({.body = Chunk{}}), "four"});
+  until([&] { return !requests.empty(); });
+  CHECK(memory.held() > 800'000);
+}
+
+TEST_CASE_FIXTURE(Port, "a connection that repeats another's credential is read, in its place") {
+  const std::string credential = make_credential(greedy, node.id);
+  for (std::size_t count = 1; count <= 2; ++count) {
+    peers.emplace_back(node, key, credential).send({1, InfoRequest{}});
+    until([&] { return requests.size() == count; });
+  }
+  until([&] { return peers.front().was_cut_off(); });
 }
 
 TEST_CASE_FIXTURE(Port, "a half-sent message's room comes back when its connection closes") {

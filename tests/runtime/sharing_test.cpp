@@ -2,8 +2,7 @@
 #include "runtime/cache/waiting_room.hpp"
 #include "runtime/remote/node_session.hpp"
 #include "runtime/routing/node_table.hpp"
-#include "runtime/scheduling/pacer.hpp"
-#include "runtime/scheduling/task_pool.hpp"
+#include "runtime/scheduling/staging.hpp"
 #include "runtime/transport/admission.hpp"
 #include "runtime/transport/backlog.hpp"
 #include "tests/support/checks.hpp"
@@ -127,6 +126,24 @@ TEST_CASE_FIXTURE(SharedCache, "what a session has grown to counts, and what has
   CHECK((evicted == std::vector{grown} && outcomes[half].succeeded()));
 }
 
+TEST_CASE_FIXTURE(SharedCache,
+                  "a session grows at another's cost as far as its share, no further") {
+  const CacheId small = enter(modest, 2);
+  for (int i = 0; i < 5; ++i) enter(greedy, 2);
+  const auto grow_to = [&](int pages) {
+    Batch steps;
+    steps.push_back(
+        {.blocks = {0, 1}, .cache = small, .rows = {{0, 0, pages * page_tokens}}, .owner = modest});
+    room.let_grow(steps);
+    ledger.prepare(small, {}, steps.front().rows);
+  };
+  grow_to(2);
+  CHECK(evicted.empty());
+  grow_to(6);
+  CHECK(evicted == std::vector<CacheId>{5, 4});
+  check_fails(Fault::busy, "cannot grow", [&] { grow_to(7); });
+}
+
 Task prompt_of(const PeerId& owner, Time arrival) {
   return {.rank = {inference_priority, arrival},
           .blocks = {0, 1},
@@ -150,6 +167,22 @@ TEST_CASE("peers' prompts take turns, however many each has") {
     turns.push_back(owner[0]);
   }
   CHECK(turns == std::vector{1, 2, 3, 1, 2, 3});
+}
+
+TEST_CASE("a step over other blocks waits for one slice of a peer's prompts, not for all") {
+  TaskPool pool({});
+  Staging staging(1, 1s, Pacer(2048), [] {});
+  Staging::Lane lane(staging, [] {});
+  const Time start{1h};
+  for (int i = 0; i < 50; ++i) pool.add(prompt_of(greedy, start));
+  Task elsewhere = prompt_of(modest, start + 1ms);
+  elsewhere.blocks = {1, 2};
+  pool.add(std::move(elsewhere));
+  for (const PeerId& next : {greedy, modest}) {
+    lane.restage(pool, start + 2ms);
+    const auto batch = staging.take(start + 2ms).batch;
+    CHECK((batch && batch->at(0).owner == next));
+  }
 }
 
 TEST_CASE("one peer's tasks take only a part of a pool") {

@@ -120,15 +120,22 @@ TEST_CASE_FIXTURE(ServedPeer, "a peer's requests are bounded in number") {
 }
 
 TEST_CASE_FIXTURE(ServedPeer, "a peer's requests are bounded in bytes, until they are answered") {
-  host.memory = RequestMemory(4000);
-  send(forward({100}), {hidden(100)}, 1);
-  send(forward({100}), {hidden(100)}, 2);
+  const std::size_t input_bytes = hidden(200).bytes().size();
+  host.memory = RequestMemory(8 * input_bytes);
+  for (RequestId id = 1; id <= 4; ++id) send(forward({200}), {hidden(200)}, id);
   check_refused(Fault::busy, "request_memory");
+  CHECK(last_reply.id == 4);
+  CHECK(host.memory.held() == 3 * input_bytes + input_bytes);  // Only one has an output to come.
+  run_all();
+  CHECK(host.replies.size() == 3);
+  CHECK(host.memory.held() == 0);
+}
+
+TEST_CASE_FIXTURE(ServedPeer, "a pass that needs more than a peer's share still runs") {
+  host.memory = RequestMemory(8 * hidden(200).bytes().size());
+  send(Backward{forward({200})}, {hidden(200), hidden(200)}, 2);
   run_all();
   reply<Result>();
-  CHECK(host.memory.held() == 0);
-  send(Backward{forward({100})}, {hidden(100), hidden(100)}, 2);
-  check_refused(Fault::mistake, "half of the node's request_memory");
   CHECK(last_reply.id == 2);
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/transport/line.hpp"
+#include "runtime/transport/tcp_line.hpp"
 
 #include <algorithm>
 
@@ -22,16 +22,16 @@ std::uint64_t excess(std::uint64_t more, std::uint64_t less) { return more - std
 
 }  // namespace
 
-void Line::attach(int descriptor) {
+void TcpLine::attach(int descriptor) {
   descriptor_ = descriptor;
   inode_ = inode_of_socket(descriptor);
 }
 
-bool Line::is_open_as(int descriptor) const {
+bool TcpLine::is_open_as(int descriptor) const {
   return inode_ != 0 && inode_of_socket(descriptor) == inode_;
 }
 
-std::size_t Line::backlog() const {
+std::size_t TcpLine::backlog() const {
   tcp_info info{};
   socklen_t size = sizeof info;
   if (::getsockopt(descriptor_, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return 0;
@@ -40,16 +40,17 @@ std::size_t Line::backlog() const {
   return excess(info.tcpi_bytes_received, taken_) + excess(sent_, info.tcpi_bytes_acked);
 }
 
-std::string Line::remote_host() const {
+std::string TcpLine::remote_host() const {
   SocketAddress remote;
   if (::getpeername(descriptor_, remote.get(), &remote.length) != 0) return {};
   return remote.numeric().host;
 }
 
 // The descriptor's number may go to another file at any moment, and a duplicate's cannot.
-void Line::cut() const {
-  const Descriptor held(::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0));
-  if (is_open_as(held.get())) ::shutdown(held.get(), SHUT_RDWR);
+void TcpLine::cut() const {
+  const Descriptor duplicate(::fcntl(descriptor_, F_DUPFD_CLOEXEC, 0));
+  const int target = duplicate ? duplicate.get() : descriptor_;  // A flood may have left none.
+  if (is_open_as(target)) ::shutdown(target, SHUT_RDWR);
 }
 
 }  // namespace floret

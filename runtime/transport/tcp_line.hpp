@@ -10,7 +10,7 @@ namespace floret {
 /// The TCP connection under a ZeroMQ socket. ZeroMQ neither says how much it holds for a peer nor
 /// closes on request, and it gathers a message of endless frames for ever. The kernel's counters
 /// tell the one, and a shutdown does the other.
-class Line {
+class TcpLine {
 public:
   /// ZeroMQ owns the descriptor. Once it has closed that, the line holds nothing.
   void attach(int descriptor);
