@@ -14,6 +14,7 @@ namespace floret {
 namespace {
 
 constexpr std::size_t longest_error = 1000;
+constexpr std::size_t longest_line = 16U << 20U;  // A template takes no longer string.
 constexpr std::string_view help = R"(/clear  forget the conversation
 /help   show this
 /exit   end the chat, as Ctrl-D does
@@ -131,13 +132,22 @@ void chat_on_terminal(const ChatFlags& flags, std::FILE* screen) {
   show("");
 }
 
+std::optional<std::string> read_line() {
+  std::string line;
+  for (char next = 0; std::cin.get(next) && next != '\n'; line += next) {
+    if (line.size() == longest_line) refuse("a line is longer than {}", format_size(longest_line));
+  }
+  if (!std::cin && line.empty()) return std::nullopt;
+  if (line.ends_with('\r')) line.pop_back();
+  return line;
+}
+
 // An error ends this one, since the later lines count on an answer that was never given.
 void chat_on_pipe(const ChatFlags& flags) {
   const auto to_log = [](std::string_view text) { log::info("{}", text); };
   Chat chat(flags, to_log, to_log);
-  for (std::string line; std::getline(std::cin, line);) {
-    if (line.ends_with('\r')) line.pop_back();
-    if (!chat.take(line)) return;
+  while (const auto line = read_line()) {
+    if (!chat.take(*line)) return;
   }
 }
 

@@ -291,6 +291,7 @@ def test_mistakes_and_failures_end_a_piped_chat(swarm, talker):
 
     check(1, "blocks 2:4")
     check(2, "too long", "x" * 600)
+    check(2, "longer than 16.0 MiB", "x" * (17 << 20))
     check(2, "context of 512", system="x" * 600)
     check(2, "top-p", top_p=2)
     (talker / "chat_template.jinja").unlink()

@@ -120,7 +120,8 @@ TEST_CASE_FIXTURE(Port, "a connection that repeats another's credential is read,
     peers.emplace_back(node, key, credential).send({1, InfoRequest{}});
     until([&] { return requests.size() == count; });
   }
-  until([&] { return peers.front().was_cut_off(); });
+  listener.sweep(now + 31s);
+  until([&] { return peers.front().was_cut_off() && peers.back().was_cut_off(); });
 }
 
 TEST_CASE_FIXTURE(Port, "a half-sent message's room comes back when its connection closes") {
