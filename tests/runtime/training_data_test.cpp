@@ -138,6 +138,13 @@ TEST_CASE("bad lines are refused by number") {
               [&] { load(good + R"({"text": "a x"})", 100, 128); });
 }
 
+TEST_CASE("an object in a conversation has at most 4096 keys") {
+  std::string line = R"({"messages": [{"role": "assistant", "content": "ab"}])";
+  for (int key = 1; key < 4096; ++key) line += fmt::format(R"(, "{}": 0)", key);
+  CHECK(load(line + "}").examples.size() == 1);
+  check_refused(line + R"(, "more": 0})", "line 1: it has an object of more than 4096 keys");
+}
+
 TEST_CASE("a conversation ends with the last target that fits") {
   constexpr std::string_view line =
       R"({"messages": [{"role": "user", "content": "ab"}, )"
