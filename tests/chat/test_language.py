@@ -134,6 +134,7 @@ def again(statement, start):
 LIMITS = {
     "steps": (again("{% for _ in ns.x %}{% endfor %}", "range(100000)"), "steps"),
     "work": (again("{{ 'b' in ns.x }}", "'a' * 1000000"), "steps"),
+    "work on an argument": (again("{{ '' | replace('b', [ns.x]) }}", "'a' * 1000000"), "steps"),
     "output": (again("{{ ns.x }}", "'a' * 1000"), "a text grows"),
     "a string": (again("{% set ns.x = ns.x ~ ns.x %}", "'a'"), "a text grows"),
     "repetition": ("{{ 'a' * 2 ** 62 }}", "a text grows"),

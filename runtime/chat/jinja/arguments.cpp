@@ -2,11 +2,13 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/chat/jinja/budget.hpp"
 
 namespace floret::jinja {
 
 const Value* Arguments::find(std::string_view name) const {
   for (const auto& [given, value] : named) {
+    spend(name.size());
     if (given == name) return &value;
   }
   return nullptr;

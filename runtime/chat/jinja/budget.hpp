@@ -1,21 +1,20 @@
 #pragma once
 
-#include "runtime/base/error.hpp"
-#include "runtime/chat/jinja/limits.hpp"
+#include <cstddef>
 
 namespace floret::jinja {
 
-/// Bounds the time of one rendering, and the memory that it can take.
+/// Bounds the time and memory of the rendering on this thread, for as long as it lives.
 class Budget {
 public:
-  /// One step, which reads or makes that many bytes.
-  void spend(std::size_t bytes = 0) {
-    steps_ += 1 + bytes / bytes_per_step;
-    if (steps_ > max_steps) refuse("it takes more than {} steps", max_steps);
-  }
-
-private:
-  std::size_t steps_ = 0;
+  Budget();
+  Budget(const Budget&) = delete;
+  Budget& operator=(const Budget&) = delete;
+  ~Budget();
 };
+
+/// One step, which reads or makes that many bytes. It is free outside a rendering. Texts and values
+/// call it as they are made, read and compared, so a filter cannot forget to.
+void spend(std::size_t bytes = 0);
 
 }  // namespace floret::jinja

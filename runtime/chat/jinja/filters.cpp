@@ -1,9 +1,10 @@
-#include <bit>
 #include <charconv>
 #include <cmath>
 
 #include "runtime/base/contains.hpp"
+#include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/chat/jinja/budget.hpp"
 #include "runtime/chat/jinja/builtins.hpp"
 #include "runtime/chat/jinja/formatting.hpp"
 #include "runtime/chat/jinja/operators.hpp"
@@ -18,7 +19,6 @@ using Type = Value::Type;
 struct Use {
   const Value& operand;
   const Arguments& arguments;
-  Budget& budget;
 };
 
 const Value none = Value::none();
@@ -59,7 +59,7 @@ Value format_filter(const Use& use) {
 }
 
 Text indentation(const Value& width) {
-  return (width.is(Type::string) ? width : calculate("*", Value::string(" "), width)).text();
+  return to_text(width.is(Type::string) ? width : calculate("*", Value::string(" "), width));
 }
 
 Value indent_filter(const Use& use) {
@@ -89,6 +89,7 @@ Value tojson_filter(const Use& use) {
   }
   if (!separators.is(Type::none)) {
     if (separators.items().size() != 2) refuse("'tojson' needs two separators");
+    spend(separators.weight());
     style.after_item = separators.items()[0].text();
     style.after_key = separators.items()[1].text();
   }
@@ -156,16 +157,15 @@ Value length_filter(const Use& use) {
 
 Items items_of(const Use& use) {
   const Value elements = use.operand.elements();
-  use.budget.spend(elements.own_weight());
+  spend(elements.own_weight());
   return elements.items();
 }
 
 /// Follows a path such as "function.name". None is the item itself.
-Value follow(Value item, const Value& path, Budget& budget) {
+Value follow(Value item, const Value& path) {
   if (path.is(Type::none)) return item;
   if (!path.is(Type::string)) return item_of(item, path);
   for (const std::string_view part : split(path.view(), ".")) {
-    budget.spend(part.size() + (item.is(Type::sequence) ? 0 : item.own_weight()));
     const Value key = Value::string(part);
     const auto index = read_number<std::int64_t>(key);
     item = item_of(item, index ? Value::integer(*index) : key);
@@ -206,7 +206,7 @@ Value join_filter(const Use& use) {
   bool first = true;
   for (const Value& item : items_of(use)) {
     if (!std::exchange(first, false)) joined.append(between);
-    joined.append(to_text(follow(item, path, use.budget)));
+    joined.append(to_text(follow(item, path)));
   }
   return Value::string(std::move(joined));
 }
@@ -214,8 +214,7 @@ Value join_filter(const Use& use) {
 Value sum_filter(const Use& use) {
   auto [path, sum] = use.arguments.bind({{"attribute", none}, {"start", Value::integer(0)}});
   for (const Value& item : items_of(use)) {
-    sum = calculate("+", sum, follow(item, path, use.budget));
-    use.budget.spend(sum.own_weight());
+    sum = calculate("+", sum, follow(item, path));
   }
   return sum;
 }
@@ -232,13 +231,13 @@ Value map_filter(const Use& use) {
   if (use.arguments.positional.empty()) {
     const auto [path, fallback] = use.arguments.bind({{"attribute"}, {"default", none}});
     for (Value& item : items) {
-      item = follow(item, path, use.budget);
+      item = follow(item, path);
       if (item.is(Type::undefined) && !fallback.is(Type::none)) item = fallback;
     }
   } else {
     const Arguments filter = inner_call(use.arguments, 0);
     if (filter.callee == "map") refuse("'map' within 'map' is not supported");
-    for (Value& item : items) item = apply_filter(item, filter, use.budget);
+    for (Value& item : items) item = apply_filter(item, filter);
   }
   return Value::sequence(std::move(items), Sequence::generator);
 }
@@ -253,18 +252,17 @@ Value select_filter(const Use& use) {
       std::ssize(given) > paths ? std::optional(inner_call(use.arguments, paths)) : std::nullopt;
   Items items = use.operand.is_true() ? items_of(use) : Items();
   std::erase_if(items, [&](const Value& item) {
-    const Value tested = follow(item, paths > 0 ? given[0] : none, use.budget);
-    return (test ? apply_test(tested, *test, use.budget) : tested.is_true()) != wanted;
+    const Value tested = follow(item, paths > 0 ? given[0] : none);
+    return (test ? apply_test(tested, *test) : tested.is_true()) != wanted;
   });
   return Value::sequence(std::move(items), Sequence::generator);
 }
 
 /// Pairs of what to compare and an item.
-Entries keyed(const Items& items, const Value& path, const Value& keeps_case, Budget& budget) {
+Entries keyed(const Items& items, const Value& path, const Value& keeps_case) {
   Entries entries;
   for (const Value& item : items) {
-    Value key = follow(item, path, budget);
-    budget.spend(key.weight() * std::bit_width(items.size()));
+    Value key = follow(item, path);
     if (key.is(Type::string) && !keeps_case.is_true()) {
       key = Value::string(with_case(key.text(), Case::lower));
     }
@@ -285,7 +283,7 @@ Value sorted(Entries entries, bool descending) {
 Value sort_filter(const Use& use) {
   const auto [descending, keeps_case, path] =
       use.arguments.bind({{"reverse", no}, {"case_sensitive", no}, {"attribute", none}});
-  return sorted(keyed(items_of(use), path, keeps_case, use.budget), descending.is_true());
+  return sorted(keyed(items_of(use), path, keeps_case), descending.is_true());
 }
 
 Value dictsort_filter(const Use& use) {
@@ -293,13 +291,13 @@ Value dictsort_filter(const Use& use) {
       use.arguments.bind({{"case_sensitive", no}, {"by", Value::string("key")}, {"reverse", no}});
   if (!use.operand.is(Type::mapping)) use.operand.reject("a mapping");
   const Value path = Value::integer(by.view() == "value" ? 1 : 0);
-  return sorted(keyed(call_method(use.operand, {"items"}).items(), path, keeps_case, use.budget),
+  return sorted(keyed(call_method(use.operand, {"items"}).items(), path, keeps_case),
                 descending.is_true());
 }
 
 Entries keyed(const Use& use) {
   const auto [keeps_case, path] = use.arguments.bind({{"case_sensitive", no}, {"attribute", none}});
-  return keyed(items_of(use), path, keeps_case, use.budget);
+  return keyed(items_of(use), path, keeps_case);
 }
 
 /// min and max.
@@ -311,7 +309,6 @@ Value unique_filter(const Use& use) {
   Items seen;
   Items items;
   for (const auto& [key, item] : keyed(use)) {
-    use.budget.spend(seen.size() * key.weight());
     if (contains(seen, key)) continue;
     seen.push_back(key);
     items.push_back(item);
@@ -361,14 +358,13 @@ const std::map<std::string_view, Value (*)(const Use&)> filters = {
 
 bool has_filter(std::string_view name) { return filters.contains(name); }
 
-Value apply_filter(const Value& operand, const Arguments& arguments, Budget& budget) {
+Value apply_filter(const Value& operand, const Arguments& arguments) {
   const auto filter = filters.find(arguments.callee);
   if (filter == filters.end()) {
     refuse("the filter '{}' is not supported", printable(arguments.callee, 40));
   }
-  Value result = filter->second({operand, arguments, budget});
-  budget.spend((operand.is(Type::string) ? operand.weight() : 0) + result.own_weight());
-  return result;
+  spend();
+  return filter->second({operand, arguments});
 }
 
 }  // namespace floret::jinja

@@ -1,7 +1,10 @@
 #include "runtime/chat/jinja/interpreter.hpp"
 
+#include "runtime/base/error.hpp"
+#include "runtime/chat/jinja/budget.hpp"
 #include "runtime/chat/jinja/builtins.hpp"
 #include "runtime/chat/jinja/functions.hpp"
+#include "runtime/chat/jinja/limits.hpp"
 #include "runtime/chat/jinja/operators.hpp"
 #include "runtime/chat/jinja/printing.hpp"
 
@@ -27,6 +30,7 @@ public:
       : functions_(now), scope_(std::make_shared<Scope>(Scope{nullptr, std::move(variables)})) {}
 
   Rendering render(const Node& block) try {
+    const Budget budget;
     execute(block);
     return std::move(rendering_);
   } catch (const Error& error) {
@@ -38,7 +42,7 @@ private:
   template <class Work>
   auto descend(const Node& node, Work work) {
     const int outer_line = std::exchange(line_, node.line);
-    budget_.spend(node.name.size());
+    spend(node.name.size());
     if (++depth_ > max_depth) refuse("it recurses more than {} levels deep", max_depth);
     auto result = work();
     --depth_;
@@ -68,7 +72,7 @@ private:
       case Kind::continue_loop: return Flow::continue_loop;
       case Kind::branch: return execute_branch(parts);
       case Kind::loop: execute_loop(parts); break;
-      case Kind::output: write(to_text(evaluate(parts[0]))); break;
+      case Kind::output: out_->append(to_text(evaluate(parts[0]))); break;
       case Kind::assign: assign(parts[0], evaluate(parts[1])); break;
       case Kind::generation: execute_generation(parts[0]); break;
       case Kind::macro:
@@ -80,11 +84,6 @@ private:
         }
     }
     return Flow::onward;
-  }
-
-  void write(const Text& text) {
-    budget_.spend(text.size());
-    out_->append(text);
   }
 
   Flow execute_branch(const std::vector<Node>& parts) {
@@ -105,7 +104,7 @@ private:
   void execute_loop(const std::vector<Node>& parts) {
     const Node& target = parts[0];
     Value visited = evaluate(parts[1]).elements();
-    budget_.spend(visited.own_weight());
+    spend(visited.own_weight());
     if (const Node& condition = parts[2];
         condition.kind != Kind::literal || !condition.value.is_true()) {
       Items kept = visited.items();
@@ -136,7 +135,7 @@ private:
   }
 
   void assign(const Node& target, const Value& value) {
-    budget_.spend(target.name.size());
+    spend(target.name.size());
     if (target.kind == Kind::variable) {
       scope_->variables[target.name] = value;
     } else if (target.kind == Kind::attribute) {
@@ -174,8 +173,8 @@ private:
       case Kind::test: {
         const Value operand = evaluate(parts[0]);
         const Arguments arguments = arguments_of(node, node.name);
-        if (node.kind == Kind::filter) return apply_filter(operand, arguments, budget_);
-        return Value::boolean(apply_test(operand, arguments, budget_));
+        if (node.kind == Kind::filter) return apply_filter(operand, arguments);
+        return Value::boolean(apply_test(operand, arguments));
       }
       default: {
         Items operands;
@@ -187,18 +186,17 @@ private:
   }
 
   /// The expressions that need each of their parts.
-  Value combine(const Node& node, Items operands) {
+  static Value combine(const Node& node, Items operands) {
     switch (node.kind) {
       case Kind::list: return Value::sequence(std::move(operands));
       case Kind::tuple: return Value::sequence(std::move(operands), Sequence::tuple);
-      case Kind::arithmetic: return paid(calculate(node.name, operands[0], operands[1]));
+      case Kind::arithmetic: return calculate(node.name, operands[0], operands[1]);
       case Kind::sign:
         if (!operands[0].is_number()) operands[0].reject("a number");
         return calculate("*", operands[0], Value::integer(node.name == "-" ? -1 : 1));
       case Kind::mapping: {
         Entries entries;
         for (std::size_t i = 0; i < operands.size(); i += 2) {
-          budget_.spend(entries.size() * operands[i].weight());
           put(entries, operands[i], operands[i + 1]);
         }
         return Value::mapping(std::move(entries));
@@ -207,18 +205,11 @@ private:
     }
   }
 
-  Value access(const Node& node, const Items& operands) {
+  static Value access(const Node& node, const Items& operands) {
     const Value& owner = operands[0];
-    if (!owner.is(Type::sequence)) budget_.spend(owner.own_weight());
     if (node.kind == Kind::attribute) return attribute_of(owner, node.value);
-    budget_.spend(operands[1].weight());
     if (node.kind == Kind::item) return item_of(owner, operands[1]);
-    return paid(slice_of(owner, operands[1], operands[2], operands[3]));
-  }
-
-  Value paid(Value made) {
-    budget_.spend(made.own_weight());
-    return made;
+    return slice_of(owner, operands[1], operands[2], operands[3]);
   }
 
   Value look_up(const std::string& name) const {
@@ -233,12 +224,6 @@ private:
     Value left = evaluate(chain[0]);
     for (const Node& link : std::span(chain).subspan(1)) {
       Value right = evaluate(link.parts[0]);
-      if (!link.name.ends_with("in")) {
-        budget_.spend(std::min(left.weight(), right.weight()));
-      } else {
-        budget_.spend(right.is(Type::mapping) ? right.own_weight() + left.weight()
-                                              : right.weight());
-      }
       if (!compare(link.name, left, right)) return false;
       left = std::move(right);
     }
@@ -256,7 +241,7 @@ private:
   Arguments arguments_of(const Node& node, std::string_view callee) {
     Arguments arguments{callee};
     const auto add_named = [&](std::string_view name, const Value& value) {
-      budget_.spend((arguments.named.size() + 1) * (name.size() + sizeof(Value)));
+      spend((arguments.named.size() + 1) * (name.size() + sizeof(Value)));
       arguments.named.emplace_back(name, value);
     };
     for (const Node& part : std::span(node.parts).subspan(1)) {
@@ -281,18 +266,14 @@ private:
     const Callable& callable = function.as_callable();
     const Arguments arguments = arguments_of(node, callable.name);
     if (callable.macro != nullptr) return call_macro(callable, arguments);
-    for (const Value& argument : arguments.positional) budget_.spend(argument.own_weight());
-    if (!callable.self) return paid(functions_.call(arguments));
-    const Value& self = *callable.self;
-    budget_.spend(self.is(Type::sequence) ? self.weight() : self.own_weight());
-    return paid(call_method(self, arguments));
+    return callable.self ? call_method(*callable.self, arguments) : functions_.call(arguments);
   }
 
   Value call_macro(const Callable& callable, const Arguments& arguments) {
     const std::vector<Node>& parts = callable.macro->parts;
     std::vector<Parameter> parameters;
     for (const Node& part : std::span(parts).first(parts.size() - 1)) {
-      budget_.spend(arguments.named.size() * sizeof(Value));
+      spend();
       parameters.push_back({part.name, Value()});
     }
     const Items given = arguments.match(parameters);
@@ -309,7 +290,6 @@ private:
   }
 
   Functions functions_;
-  Budget budget_;
   std::shared_ptr<Scope> scope_;
   Rendering rendering_;
   Text* out_ = &rendering_.text;

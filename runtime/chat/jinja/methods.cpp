@@ -1,3 +1,4 @@
+#include "runtime/base/error.hpp"
 #include "runtime/chat/jinja/builtins.hpp"
 #include "runtime/chat/jinja/formatting.hpp"
 #include "runtime/chat/jinja/strings.hpp"
@@ -41,16 +42,16 @@ Value case_method(const Value& self, const Arguments& arguments) {
 }
 
 bool has_at(Ends end, const Value& self, const Value& part) {
-  return end == Ends::left ? self.view().starts_with(part.view())
-                           : self.view().ends_with(part.view());
+  const std::string_view text = self.text().view();
+  return end == Ends::left ? text.starts_with(part.view()) : text.ends_with(part.view());
 }
 
 template <Ends end>
 Value has_affix(const Value& self, const Arguments& arguments) {
   const Value given = arguments.only();
-  return Value::boolean(
-      std::ranges::any_of(given.kind() == Sequence::tuple ? given.items() : Items{given},
-                          [&](const Value& part) { return has_at(end, self, part); }));
+  const auto fits = [&](const Value& part) { return has_at(end, self, part); };
+  return Value::boolean(given.kind() == Sequence::tuple ? std::ranges::any_of(given.items(), fits)
+                                                        : fits(given));
 }
 
 template <Ends end>

@@ -207,7 +207,7 @@ Value item_of(const Value& owner, const Value& key) {
 Value slice_of(const Value& owner, const Value& start, const Value& stop, const Value& step) {
   if (owner.is(Type::string)) {
     const Text& whole = owner.text();
-    const std::vector<std::uint32_t> offsets = character_offsets(whole.view());
+    const std::vector<std::uint32_t> offsets = character_offsets(owner.view());
     Text text;
     for_each_index(std::ssize(offsets) - 1, start, stop, step, [&](std::size_t i) {
       text.append(whole.view().substr(offsets[i], offsets[i + 1] - offsets[i]),

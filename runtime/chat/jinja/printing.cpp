@@ -6,6 +6,7 @@
 #include <utf8proc.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/chat/jinja/budget.hpp"
 #include "runtime/tokenizer/utf8.hpp"
 
 // NOLINTBEGIN(misc-no-recursion): values nest no deeper than max_nesting.
@@ -171,7 +172,10 @@ private:
 }  // namespace
 
 Text to_text(const Value& value) {
-  if (value.is(Type::string)) return value.text();
+  if (value.is(Type::string)) {
+    spend(value.text().size());
+    return value.text();
+  }
   return value.is(Type::undefined) ? Text() : to_repr(value);
 }
 

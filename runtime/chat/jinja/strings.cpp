@@ -10,6 +10,7 @@
 
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/chat/jinja/budget.hpp"
 #include "runtime/chat/jinja/limits.hpp"
 #include "runtime/tokenizer/utf8.hpp"
 
@@ -43,6 +44,7 @@ std::vector<TextSpan> split_words(std::string_view text, std::int64_t limit, End
   std::vector<TextSpan> words;
   std::size_t at = 0;
   utf8::for_each_character(text, [&](std::string_view character) {
+    spend();
     if (!is_space(character)) {
       if (words.empty() || words.back().end != at) add_piece(words, {at, at});
       words.back().end += character.size();
@@ -102,8 +104,12 @@ bool is_space(std::string_view character) {
 std::string_view stripped(std::string_view text, Ends ends,
                           std::optional<std::string_view> characters) {
   std::set<std::string_view> listed;
-  utf8::for_each_character(characters.value_or(""), [&](auto one) { listed.insert(one); });
+  utf8::for_each_character(characters.value_or(""), [&](auto one) {
+    spend();
+    listed.insert(one);
+  });
   const auto goes = [&](std::string_view one) {
+    spend();
     return !one.empty() && (characters ? listed.contains(one) : is_space(one));
   };
   while (ends != Ends::right && goes(utf8::first_character(text))) {
@@ -134,6 +140,7 @@ std::vector<TextSpan> split_text(std::string_view text, std::optional<std::strin
 }
 
 Text replace_text(const Text& text, std::string_view old, const Text& fresh, std::int64_t limit) {
+  spend(text.size());
   Text result;
   std::size_t taken = 0;
   for (std::size_t from = 0, done = 0; !std::cmp_equal(done, limit); ++done) {
@@ -155,6 +162,7 @@ std::vector<TextSpan> split_lines(std::string_view text, bool keep_ends) {
   std::vector<TextSpan> lines;
   std::size_t begin = 0;
   for (std::size_t at = 0; at < text.size();) {
+    spend();
     const std::string_view character = utf8::first_character(text.substr(at));
     const std::size_t next = at + (text.substr(at, 2) == "\r\n" ? 2 : character.size());
     if (contains(breaks, character)) {

@@ -1,4 +1,6 @@
+#include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/chat/jinja/budget.hpp"
 #include "runtime/chat/jinja/builtins.hpp"
 #include "runtime/chat/jinja/operators.hpp"
 #include "runtime/chat/jinja/printing.hpp"
@@ -65,16 +67,15 @@ bool has_test(std::string_view name) {
          name == "sameas";
 }
 
-bool apply_test(const Value& operand, const Arguments& arguments, Budget& budget) {
+bool apply_test(const Value& operand, const Arguments& arguments) {
+  spend();
   const std::string_view name = arguments.callee;
   if (!has_test(name)) refuse("the test '{}' is not supported", printable(name, 40));
   if (const auto property = properties.find(name); property != properties.end()) {
     arguments.expect_none();
-    budget.spend(name == "lower" || name == "upper" ? operand.weight() * bytes_per_step : 0);
     return property->second(operand);
   }
   const Value other = arguments.only();
-  budget.spend(other.weight());
   if (name == "divisibleby") return leaves(operand, other, 0);
   if (name == "sameas") {
     return operand.type() == other.type() && operand.identity() == other.identity() &&

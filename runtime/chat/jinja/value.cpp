@@ -5,6 +5,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/chat/jinja/budget.hpp"
 #include "runtime/chat/jinja/limits.hpp"
 #include "runtime/tokenizer/utf8.hpp"
 
@@ -49,6 +50,7 @@ Value::Value(Type type, Contents contents) : type_(type) {
     contents.include(*method->self);
   }
   contents_ = std::make_shared<const Contents>(std::move(contents));
+  spend(own_weight());
 }
 
 Value Value::undefined(std::string_view name) { return {Type::undefined, {Text(name)}}; }
@@ -152,6 +154,11 @@ const Entries& Value::entries() const { return part<Entries>(is(Type::mapping), 
 Sequence Value::kind() const { return is(Type::sequence) ? contents_->kind : Sequence::list; }
 const void* Value::identity() const { return contents_.get(); }
 
+std::string_view Value::view() const {
+  spend(text().size());
+  return text().view();
+}
+
 std::optional<std::string_view> Value::optional_view() const {
   return is(Type::none) ? std::nullopt : std::optional(view());
 }
@@ -203,15 +210,19 @@ std::size_t Value::own_weight() const {
 
 bool operator==(const Value& left, const Value& right) {
   using Type = Value::Type;
+  spend();
   if (left.is_integral() && right.is_integral()) return left.as_integer() == right.as_integer();
   if (left.is_number() && right.is_number()) return left.as_real() == right.as_real();
   if (left.type() != right.type()) return false;
   if (left.identity() == right.identity() || left.is(Type::undefined)) return true;
-  if (left.is(Type::string)) return left.view() == right.view();
+  if (left.is(Type::string)) {
+    return left.text().size() == right.text().size() && left.view() == right.text().view();
+  }
   if (left.is(Type::sequence)) return left.kind() == right.kind() && left.items() == right.items();
   if (!left.is(Type::mapping) || left.entries().size() != right.entries().size()) return false;
   // Sorted, since a search for each key would be quadratic.
   std::map<std::string_view, const Value*> named;
+  spend(right.own_weight());
   for (const auto& [key, value] : right.entries()) {
     if (key.is(Type::string)) named[key.view()] = &value;
   }
@@ -224,6 +235,7 @@ bool operator==(const Value& left, const Value& right) {
 
 bool operator<(const Value& left, const Value& right) {
   using Type = Value::Type;
+  spend();
   if (left.is_integral() && right.is_integral()) return left.as_integer() < right.as_integer();
   if (left.is_number() && right.is_number()) return left.as_real() < right.as_real();
   if (left.is(Type::string) && right.is(Type::string)) return left.view() < right.view();

@@ -68,7 +68,7 @@ public:
   std::int64_t as_integer() const;
   double as_real() const;
   const Text& text() const;
-  std::string_view view() const { return text().view(); }
+  std::string_view view() const;
   /// Nothing for none.
   std::optional<std::string_view> optional_view() const;
   const Items& items() const;
@@ -85,7 +85,7 @@ public:
   /// The same for all copies of a string, sequence or mapping.
   const void* identity() const;
 
-  /// About the bytes of all that it holds, which bound the work of comparing or printing it.
+  /// About the bytes of all that it holds, where shared parts count each time.
   std::size_t weight() const;
   /// Without those of the values within.
   std::size_t own_weight() const;
