@@ -32,6 +32,14 @@ Setting require_bpe(const Setting& model) {
   return model;
 }
 
+/// Each character of a text is looked up with it.
+std::string read_affix(const Setting& affix) {
+  constexpr std::size_t longest = 256;
+  std::string text = affix.text_or_empty();
+  if (text.size() > longest) affix.reject(fmt::format("is longer than {} bytes", longest));
+  return text;
+}
+
 using Halves = std::pair<std::string_view, std::string_view>;
 
 /// Reads "a b" or ["a", "b"].
@@ -57,8 +65,8 @@ bool is_heading(const nlohmann::json& merge) {
 
 Bpe::Bpe(const Setting& model)
     : vocabulary_(require_bpe(model)["vocab"]),
-      continuing_prefix_(model["continuing_subword_prefix"].text_or_empty()),
-      end_suffix_(model["end_of_word_suffix"].text_or_empty()),
+      continuing_prefix_(read_affix(model["continuing_subword_prefix"])),
+      end_suffix_(read_affix(model["end_of_word_suffix"])),
       fuse_unknown_(model["fuse_unk"].flag(false)),
       byte_fallback_(model["byte_fallback"].flag(false)),
       ignore_merges_(model["ignore_merges"].flag(false)) {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/tokenizer/growth.hpp"
 #include "runtime/tokenizer/pattern.hpp"
 #include "runtime/tokenizer/spelling.hpp"
 #include "runtime/tokenizer/utf8.hpp"
@@ -20,6 +21,12 @@ std::string joined(const Tokens& tokens) {
   std::string text;
   for (const std::string& token : tokens) text += token;
   return text;
+}
+
+std::size_t bytes_in(const Tokens& tokens) {
+  std::size_t bytes = 0;
+  for (const std::string& token : tokens) bytes += token.size();
+  return bytes;
 }
 
 /// Takes the bytes that more input cannot change.
@@ -183,7 +190,11 @@ std::string Decoder::bytes_of(const std::string& token) const {
 }
 
 std::string Decoder::feed(Tokens tokens, Input input) {
-  for (Step& step : steps_) step(tokens, input);
+  bytes_fed_ += bytes_in(tokens);
+  for (Step& step : steps_) {
+    step(tokens, input);
+    check_growth(bytes_fed_, bytes_in(tokens));
+  }
   return joined(tokens);
 }
 

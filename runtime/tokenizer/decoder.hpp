@@ -26,6 +26,7 @@ public:
 
 private:
   std::vector<Step> steps_;
+  std::size_t bytes_fed_ = 0;
 };
 
 }  // namespace floret

@@ -5,6 +5,7 @@
 
 #include <utf8proc.h>
 
+#include "runtime/tokenizer/growth.hpp"
 #include "runtime/tokenizer/pattern.hpp"
 #include "runtime/tokenizer/utf8.hpp"
 
@@ -111,7 +112,11 @@ Normalizer::Normalizer(const Setting& setting) {
 }
 
 Fragment Normalizer::normalize(Fragment fragment) const {
-  for (const Step& step : steps_) step(fragment);
+  const std::size_t given = fragment.text.size();
+  for (const Step& step : steps_) {
+    step(fragment);
+    check_growth(given, fragment.text.size());
+  }
   return fragment;
 }
 

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <optional>
 
 #include <oniguruma.h>
 
 #include "runtime/base/error.hpp"
-#include "runtime/tokenizer/fragment.hpp"
+#include "runtime/tokenizer/growth.hpp"
 #include "runtime/tokenizer/utf8.hpp"
 
 namespace floret {
@@ -23,8 +24,49 @@ std::string describe(int status, OnigErrorInfo* details = nullptr) {
   return utf8::repaired(std::string(message.begin(), message.begin() + size));
 }
 
-struct FreeRegion {
-  void operator()(OnigRegion* region) const { onig_region_free(region, 1); }
+/// The searches through one text. Together they may backtrack only in proportion to its size.
+class Searches {
+public:
+  Searches(OnigRegex pattern, std::string_view text)
+      : pattern_(pattern), text_(text), retries_left_(retries_per_byte * (text.size() + 1)) {}
+
+  /// The first match from that offset on.
+  std::optional<TextSpan> find(std::size_t from) {
+    // Oniguruma tells only whether a search passed its limit, so a long one runs again with more.
+    std::size_t retries = free_retries;
+    int status = search(from, retries);
+    while (status == ONIGERR_RETRY_LIMIT_IN_SEARCH_OVER && (retries *= 4) <= retries_left_) {
+      retries_left_ -= retries;
+      status = search(from, retries);
+    }
+    if (status == ONIG_MISMATCH) return std::nullopt;
+    if (status < 0) refuse("a pattern of the tokenizer fails on this text: {}", describe(status));
+    return TextSpan{static_cast<std::size_t>(region_->beg[0]),
+                    static_cast<std::size_t>(region_->end[0])};
+  }
+
+private:
+  static constexpr std::size_t free_retries = 1000;
+  static constexpr std::size_t retries_per_byte = 10'000;
+
+  struct Free {
+    void operator()(OnigRegion* region) const { onig_region_free(region, 1); }
+    void operator()(OnigMatchParam* limits) const { onig_free_match_param(limits); }
+  };
+
+  int search(std::size_t from, std::size_t retries) {
+    const OnigUChar* first = bytes_of(text_);
+    const OnigUChar* last = first + text_.size();
+    onig_set_retry_limit_in_search_of_match_param(limits_.get(), retries);
+    return onig_search_with_param(pattern_, first, last, first + from, last, region_.get(),
+                                  ONIG_OPTION_NONE, limits_.get());
+  }
+
+  OnigRegex pattern_;
+  std::string_view text_;
+  std::size_t retries_left_;
+  std::unique_ptr<OnigRegion, Free> region_{onig_region_new()};
+  std::unique_ptr<OnigMatchParam, Free> limits_{onig_new_match_param()};
 };
 
 }  // namespace
@@ -62,18 +104,14 @@ Pattern Pattern::read(const Setting& setting) {
 std::vector<Pattern::Stretch> Pattern::partition(std::string_view text) const {
   std::vector<Stretch> stretches;
   if (text.empty()) return stretches;
-  const std::unique_ptr<OnigRegion, FreeRegion> region(onig_region_new());
-  const OnigUChar* first = bytes_of(text);
-  const OnigUChar* last = first + text.size();
+  Searches searches(compiled_.get(), text);
   std::size_t covered = 0;
   for (std::size_t from = 0; from <= text.size();) {
-    const int status = onig_search(compiled_.get(), first, last, first + from, last, region.get(),
-                                   ONIG_OPTION_NONE);
-    if (status == ONIG_MISMATCH) break;
-    if (status < 0) refuse("a pattern of the tokenizer fails on this text: {}", describe(status));
+    const auto match = searches.find(from);
+    if (!match) break;
     // \K in a look-behind can put a match's start before the search's.
-    const auto begin = std::max<std::size_t>(region->beg[0], covered);
-    const auto end = std::max<std::size_t>(region->end[0], begin);
+    const std::size_t begin = std::max(match->begin, covered);
+    const std::size_t end = std::max(match->end, begin);
     if (end == covered && !stretches.empty()) {  // An empty match may not touch the one before.
       from += std::max<std::size_t>(1, utf8::first_character(text.substr(from)).size());
       continue;
@@ -90,9 +128,7 @@ std::string Pattern::replace(std::string_view text, std::string_view content) co
   std::string result;
   for (const auto& [begin, end, matched] : partition(text)) {
     result += matched ? content : text.substr(begin, end - begin);
-    if (result.size() > max_text_bytes) {
-      refuse("the tokenizer's replacements grow this text past {} bytes", max_text_bytes);
-    }
+    check_growth(text.size(), result.size());
   }
   return result;
 }

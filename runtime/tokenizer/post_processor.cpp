@@ -1,7 +1,11 @@
 #include "runtime/tokenizer/post_processor.hpp"
 
+#include <fmt/core.h>
+
 namespace floret {
 namespace {
+
+constexpr std::size_t most_tokens = 256;
 
 PostProcessor read_template(const Setting& step) {
   PostProcessor frame;
@@ -15,6 +19,9 @@ PostProcessor read_template(const Setting& step) {
     const Setting token = step["special_tokens"][piece["SpecialToken"]["id"].text()];
     for (const Setting& id : token["ids"].items()) {
       (texts == 0 ? frame.before : frame.after).push_back(id.number());
+    }
+    if (frame.before.size() + frame.after.size() > most_tokens) {
+      step["single"].reject(fmt::format("adds more than {} tokens", most_tokens));
     }
   }
   if (texts != 1) step["single"].reject("should hold the text exactly once");

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "runtime/tokenizer/growth.hpp"
 #include "runtime/tokenizer/pattern.hpp"
 #include "runtime/tokenizer/spelling.hpp"
 
@@ -133,9 +134,13 @@ PreTokenizer::PreTokenizer(const Setting& setting) {
 }
 
 Words PreTokenizer::split(Fragment fragment) const {
+  const std::size_t given = fragment.text.size();
   Words words{std::move(fragment)};
   for (const Step& step : steps_) {
     for (Fragment& word : std::exchange(words, {})) step(std::move(word), words);
+    std::size_t bytes = 0;
+    for (const Fragment& word : words) bytes += word.text.size();
+    check_growth(given, bytes);
   }
   return words;
 }

@@ -30,7 +30,7 @@ Setting Setting::operator[](std::string_view key) const {
   if (!value_->is_object()) expected("an object");
   const auto found = value_->find(key);
   return child(found == value_->end() ? absent : *found,
-               fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key));
+               fmt::format("{}{}{:.60}", path_, path_.empty() ? "" : ".", key));
 }
 
 Setting Setting::item(std::size_t index) const {

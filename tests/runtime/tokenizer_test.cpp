@@ -87,6 +87,38 @@ TEST_CASE("a tokenizer with any one value damaged either works or is refused") {
   CHECK(refusals > 0);
 }
 
+TEST_CASE("steps that multiply a text are stopped in each stage") {
+  const auto repeated = [](const char* key, const char* step) {
+    return json{{"type", "Sequence"}, {key, json(64, json::parse(step))}};
+  };
+  const char* doubling = R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"})";
+  for (const json& file :
+       {changed("/normalizer", repeated("normalizers", doubling)),
+        changed("/pre_tokenizer",
+                repeated("pretokenizers", R"({"type": "ByteLevel", "use_regex": false})")),
+        changed("/decoder", repeated("decoders", doubling))}) {
+    const Tokenizer tokenizer = load(file);
+    check_fails(Fault::mistake, "grow a text", [&] { tokenizer.decode(tokenizer.encode("a")); });
+  }
+}
+
+TEST_CASE("what a tokenizer adds to each text, and to each character, is bounded") {
+  check_refused("/model/end_of_word_suffix", std::string(257, 'a'), "longer than 256 bytes");
+  json frame = json::parse(R"({"type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "s"}}, {"Sequence": {"id": "A"}}]})");
+  frame["special_tokens"]["s"]["ids"] = Ids(257);
+  check_refused("/post_processor", frame, "adds more than 256 tokens");
+}
+
+TEST_CASE("a pattern may backtrack through a long run, but not exponentially at every word") {
+  const std::string place = "/normalizer/normalizers/1/pattern/Regex";
+  CHECK_NOTHROW(load(changed(place, R"(\s+$)")).encode(std::string(2000, ' ') + "a"));
+  std::string words;
+  while (words.size() < 200) words += std::string(20, 'a') + "b";
+  check_fails(Fault::mistake, "a pattern of the tokenizer fails",
+              [&] { load(changed(place, R"((a|a)*\d|.)")).encode(words); });
+}
+
 TEST_CASE("text that is not UTF-8 is refused with the offset") {
   for (const char* text : {"aa\xFF", "aa\xE2\x82", "aa\xC0\x80", "aa\xED\xA0\x80", "é\x80"}) {
     check_fails(Fault::mistake, "offset 2", [&] { load().encode(text); });
