@@ -9,6 +9,7 @@
 #include "runtime/base/json.hpp"
 #include "runtime/config/node_config.hpp"
 #include "runtime/discovery/revision.hpp"
+#include "runtime/model/token_ids.hpp"
 #include "runtime/serving/checks.hpp"
 
 namespace floret {
@@ -70,13 +71,8 @@ std::vector<TokenId> LanguageModel::end_tokens(const std::optional<Tokenizer>& t
 }
 
 void LanguageModel::check_prompt(std::span<const TokenId> ids) const {
-  if (ids.empty()) refuse("the prompt has no tokens");
+  check_token_ids(ids, shape_.vocab_size);
   check_context(lead() + std::ssize(ids), card_);
-  for (const TokenId id : ids) {
-    if (id < 0 || id >= shape_.vocab_size) {
-      refuse("token id {} is outside the vocabulary of {} tokens", id, shape_.vocab_size);
-    }
-  }
 }
 
 void LanguageModel::use_adapter(const std::string& source) {

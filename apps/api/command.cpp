@@ -45,6 +45,12 @@ std::vector<Wanted> wanted_by(const ApiFlags& flags) {
   return wanted;
 }
 
+std::shared_ptr<const api::Language> language_of(const LanguageModel& model) {
+  const Tokenizer tokenizer = load_tokenizer(model.repository());
+  return std::make_shared<const api::Language>(
+      model.repository(), tokenizer, model.end_tokens(tokenizer), model.shape().vocab_size);
+}
+
 std::vector<ServedModel> open_all(const std::vector<Wanted>& wanted, const ModelOptions& options,
                                   const LanguageModel::Connect& connect) {
   std::vector<ServedModel> served;
@@ -57,7 +63,7 @@ std::vector<ServedModel> open_all(const std::vector<Wanted>& wanted, const Model
       model->share_ends_with(*served[i].model);
     }
     served.push_back(
-        {id, model, language ? language : std::make_shared<const api::Language>(*model)});
+        {id, model, language ? language : language_of(*model), model->context_length()});
   }
   return served;
 }

@@ -5,6 +5,7 @@
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/model/token_ids.hpp"
 
 namespace floret::api {
 namespace {
@@ -105,17 +106,17 @@ void read_chat_logprobs(Parameters& body, CompletionRequest& request) {
 
 void check_prompts(const CompletionRequest& request) {
   const std::string param = request.endpoint == Endpoint::chat ? "messages" : "prompt";
-  const LanguageModel& model = *request.served.model;
+  const ServedModel& served = request.served;
   for (const std::vector<TokenId>& prompt : request.prompts) {
-    if (std::ssize(prompt) > model.context_length()) {
+    if (std::ssize(prompt) > served.context_length) {
       throw ApiError(
           400,
           fmt::format("the prompt has {} tokens, and this model's maximum context length is {}",
-                      prompt.size(), model.context_length()),
+                      prompt.size(), served.context_length),
           param, "context_length_exceeded");
     }
     try {
-      model.check_prompt(prompt);
+      check_token_ids(prompt, served.language->vocab_size());
     } catch (const Error& error) {
       throw ApiError(400, error.what(), param);
     }
@@ -141,7 +142,7 @@ CompletionRequest parse_request(Endpoint endpoint, std::string_view text,
   request.stops = read_stops(body);
 
   GenerationOptions& generation = request.generation;
-  generation.sampling = read_sampling(body, served.model->shape().vocab_size);
+  generation.sampling = read_sampling(body, served.language->vocab_size());
   generation.max_new_tokens = endpoint == Endpoint::chat ? INT_MAX : 16;
   for (const char* key : {"max_tokens", "max_completion_tokens"}) {
     if (const auto most = body.integer(key, 1, INT_MAX))

@@ -4,17 +4,16 @@
 
 namespace floret::api {
 
-Language::Language(const LanguageModel& model)
-    : tokenizer(load_tokenizer(model.repository())), end_tokens(model.end_tokens(tokenizer)) {
-  for (TokenId id = 0; id < model.shape().vocab_size; ++id) {
-    token_bytes.push_back(tokenizer.bytes_of(id));
-  }
+Language::Language(Repository& repository, Tokenizer its_tokenizer,
+                   std::vector<TokenId> its_end_tokens, int vocab_size)
+    : tokenizer(std::move(its_tokenizer)), end_tokens(std::move(its_end_tokens)) {
+  for (TokenId id = 0; id < vocab_size; ++id) token_bytes.push_back(tokenizer.bytes_of(id));
   for (const std::string_view tag : {call_opener, call_closer}) {
     const auto id = tokenizer.find(tag);
     if (id && tokenizer.bytes_of(*id).empty()) silent_tags[*id] = tag;
   }
   try {
-    chat_template = ChatTemplate::find(model.repository());
+    chat_template = ChatTemplate::find(repository);
   } catch (const Error& error) {
     if (error.fault() != Fault::mistake) throw;
     why_no_chat = error.what();
@@ -22,7 +21,7 @@ Language::Language(const LanguageModel& model)
   if (chat_template) {
     tool_format = tool_format_of(chat_template->source_for_tools());
   } else {
-    log::warn("{} can complete text, but not chat: {}", model.card().name, why_no_chat);
+    log::warn("{} can complete text, but not chat: {}", repository.name(), why_no_chat);
   }
 }
 

@@ -10,7 +10,10 @@ namespace floret::api {
 
 /// How a model reads and writes text. Its adapters share that.
 struct Language {
-  explicit Language(const LanguageModel& model);
+  Language(Repository& repository, Tokenizer its_tokenizer, std::vector<TokenId> its_end_tokens,
+           int vocab_size);
+
+  int vocab_size() const { return static_cast<int>(token_bytes.size()); }
 
   Tokenizer tokenizer;
   std::vector<TokenId> end_tokens;
@@ -27,6 +30,7 @@ struct ServedModel {
   std::string id;
   std::shared_ptr<LanguageModel> model;
   std::shared_ptr<const Language> language;
+  int context_length = 0;  ///< What its adapter's prompt leaves for a text.
 };
 
 }  // namespace floret::api
