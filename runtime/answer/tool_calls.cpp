@@ -31,16 +31,20 @@ std::optional<ToolCall> parse_call(std::string_view text) try {
   return std::nullopt;
 }
 
+/// Or of as much as could begin one.
+std::size_t size_of_first_object(std::string_view text) {
+  JsonPrefix object;
+  std::size_t size = 0;
+  while (size < text.size() && !object.is_complete() && object.accept(text[size])) ++size;
+  return size;
+}
+
 /// All of the text as calls, with perhaps semicolons between them; or else none.
 std::vector<ToolCall> parse_bare_calls(std::string_view text, const std::set<std::string>& tools) {
   std::vector<ToolCall> calls;
-  while (text.find_first_not_of("; \t\r\n") != npos) {
-    text.remove_prefix(text.find_first_not_of("; \t\r\n"));
-    std::size_t size = 0;
-    for (JsonPrefix object;
-         size < text.size() && !object.is_complete() && object.accept(text[size]);) {
-      ++size;
-    }
+  for (std::size_t start = 0; (start = text.find_first_not_of("; \t\r\n")) != npos;) {
+    text.remove_prefix(start);
+    const std::size_t size = size_of_first_object(text);
     const auto call = parse_call(text.substr(0, size));
     // Without tags, only its name tells a call from an answer in JSON.
     if (!call || !tools.contains(call->name)) return {};

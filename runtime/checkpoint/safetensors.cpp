@@ -11,6 +11,8 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/base/text.hpp"
+#include "runtime/checkpoint/safetensors_writer.hpp"
 #include "runtime/checkpoint/truncated.hpp"
 
 namespace floret {
@@ -31,6 +33,10 @@ constexpr auto impostors = std::to_array<Impostor>({
     {"GGUF", "a GGUF file under another name; use the model's safetensors release"},
     {"PK\3\4", "a PyTorch pickle under another name; save the model as safetensors"},
 });
+
+std::string tensor_called(std::string_view name) {
+  return fmt::format("tensor '{}'", printable(name, 200));
+}
 
 std::uint64_t header_length(std::string_view prefix, const std::string& source) {
   std::uint64_t length = 0;
@@ -75,11 +81,12 @@ void check_size(const std::string& name, const StoredTensor& tensor, const std::
   try {
     needed = byte_count(*dtype, tensor.shape);
   } catch (const Error& error) {
-    refuse("{} is corrupt at tensor '{}': {}", source, name, error.what());
+    refuse("{} is corrupt at {}: {}", source, tensor_called(name), error.what());
   }
   if (needed != tensor.place.range.size()) {
-    refuse("{} is corrupt: tensor '{}' is {} {}, which takes {} bytes, but has {}", source, name,
-           tensor.type, to_string(tensor.shape), needed, tensor.place.range.size());
+    refuse("{} is corrupt: {} is {} {}, which takes {} bytes, but has {}", source,
+           tensor_called(name), tensor.type, to_string(tensor.shape), needed,
+           tensor.place.range.size());
   }
 }
 
@@ -91,8 +98,9 @@ void check_layout(const StoredTensors& tensors, ByteRange data, const std::strin
   std::ranges::sort(in_order);
   std::uint64_t filled = data.begin;
   for (const auto& [begin, end, name] : in_order) {
-    if (begin < filled) refuse("{} is corrupt: tensor '{}' overlaps another", source, name);
-    if (begin > filled) refuse("{} is corrupt: there is a gap before tensor '{}'", source, name);
+    if (begin < filled) refuse("{} is corrupt: {} overlaps another", source, tensor_called(name));
+    if (begin > filled)
+      refuse("{} is corrupt: there is a gap before {}", source, tensor_called(name));
     filled = end;
   }
   if (filled > data.end) {
@@ -107,9 +115,9 @@ void check_layout(const StoredTensors& tensors, ByteRange data, const std::strin
 }  // namespace
 
 std::optional<DType> StoredTensor::dtype() const {
-  if (type == "F32") return DType::f32;
-  if (type == "F16") return DType::f16;
-  if (type == "BF16") return DType::bf16;
+  for (const DType known : {DType::f32, DType::f16, DType::bf16}) {
+    if (type == safetensors_name(known)) return known;
+  }
   return std::nullopt;
 }
 
@@ -137,7 +145,8 @@ StoredTensors read_safetensors_header(Repository& repository, const std::string&
       continue;
     }
     if (!is_well_formed(entry)) {
-      refuse("{} is corrupt: tensor '{}' lacks a valid dtype, shape or data_offsets", source, name);
+      refuse("{} is corrupt: {} lacks a valid dtype, shape or data_offsets", source,
+             tensor_called(name));
     }
     const auto [begin, end] = entry["data_offsets"].get<std::array<std::uint64_t, 2>>();
     StoredTensor tensor{entry["dtype"].get<std::string>(),

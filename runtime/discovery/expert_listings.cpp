@@ -14,6 +14,13 @@ constexpr std::size_t max_listing_bytes = 60'000;
 
 std::string key_of(const UidPrefix& prefix) { return "floret/experts/" + to_string(prefix); }
 
+bool is_name(std::string_view text) try {
+  return text.size() <= ExpertUid::max_name &&
+         ExpertUid::parse(fmt::format("{}.0", text)).name == text;
+} catch (const Error&) {
+  return false;
+}
+
 std::size_t divide_up(std::size_t count, std::size_t parts) { return (count + parts - 1) / parts; }
 
 }  // namespace
@@ -60,8 +67,10 @@ std::optional<NodeListing> read_listing(std::string_view bytes) {
       !std::ranges::all_of(listing.experts, is_coordinate)) {
     return std::nullopt;
   }
-  for (const auto* name : *in->names())
-    listing.names.insert(fields::read_text(name, ExpertUid::max_name));
+  for (const auto* name : *in->names()) {
+    if (!is_name(name->string_view())) return std::nullopt;
+    listing.names.insert(name->str());
+  }
   return NodeListing{fields::read_key(in->node()), in->edition(), std::move(listing)};
 }
 
