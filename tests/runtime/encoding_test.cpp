@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
 #include <random>
 
 #include "tests/support/checks.hpp"
+#include "tests/support/encoding_promises.hpp"
+#include "tests/support/seeded.hpp"
 
 namespace floret {
 namespace {
@@ -140,6 +143,22 @@ TEST_CASE("finite rows stay finite, and constant ones keep their value") {
       }
     }
   }
+}
+
+TEST_CASE("any values arrive within half a step, at any scale, offset and width") {
+  test::for_seeds(300, [](test::Dice& dice) {
+    const Tensor rows = normals({dice.between(1, 3), dice.between(1, 200)}, dice.engine());
+    const int exponent = dice.between(-150, 120);
+    const float offset = dice.pick(std::array{0.0F, 1.0F, -100.0F});
+    for (float& value : rows.floats()) {
+      value = std::ldexp(value + offset, exponent);
+      if (dice.one_in(300)) value = std::bit_cast<float>(static_cast<std::uint32_t>(dice.engine()));
+    }
+    for (const Encoding encoding : lossy) {
+      CAPTURE(std::string(name_of(encoding)));
+      CHECK(test::broken_promise(rows, encoding).value_or("none") == "none");
+    }
+  });
 }
 
 TEST_CASE("no encoding hides a value that is not finite") {
