@@ -22,6 +22,7 @@ target_compile_definitions(test_golden PRIVATE FLORET_GOLDEN="${CMAKE_CURRENT_SO
 add_executable(floret_later $<TARGET_OBJECTS:floret> support/later_release.cpp)
 target_link_libraries(floret_later PRIVATE $<TARGET_PROPERTY:floret,LINK_LIBRARIES>)
 add_dependencies(tests floret_later)
+add_subdirectory(fuzz)
 
 # Small programs through which the Python tests reach the libraries.
 function(floret_probe name)
