@@ -135,12 +135,16 @@ Inputs seeds() {
     "tools": [{"type": "function", "function": {"name": "f", "strict": false}},
               {"function": {"name": "g", "parameters": {}}}], "tool_choice": )";
   const std::string call = R"({"name": "f", "arguments": {"a": [-1.5e+3, true, "é\ud83d\ude00"]}})";
+  const std::string sized =
+      "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nOrigin: http://localhost\r\n"
+      "Expect: 100-continue\r\nContent-Length: 2\r\n\r\n{}";
+  const std::string chunked =
+      "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+      "1;a=b\r\n{\r\n1\r\n}\r\n0\r\nA: b\r\n\r\n";
   return {
       "GET /v1/models/a%2Fb?c=d HTTP/1.0\r\nHost: [::1]:7471\r\nConnection: keep-alive\r\n\r\n",
-      "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nOrigin: http://localhost\r\n"
-      "Expect: 100-continue\r\nContent-Length: 2\r\n\r\n{}",
-      "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;a=b\r\n{\r\n1\r\n}\r\n0\r\nA: "
-      "b\r\n\r\n",
+      sized,
+      chunked,
       next_part + R"({"model": "m", "prompt": ["a", [1, 2]], "n": 2, "best_of": 2, "logprobs": 1,
         "max_tokens": 5.0, "stop": ["ab", "é"], "echo": false, "suffix": "", "ignore_eos": true,
         "temperature": 0.5, "top_k": -1, "top_p": 0, "seed": 7, "presence_penalty": 1, "min_p": 0,

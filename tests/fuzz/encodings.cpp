@@ -1,6 +1,7 @@
 // An input is a byte each for an encoding, a type and three sizes, and then bytes that are both
 // decoded under that header and encoded as float32 rows.
 
+#include <array>
 #include <cstring>
 #include <numeric>
 
@@ -59,7 +60,7 @@ bool run(std::string_view input) {
 
 Inputs seeds() {
   Inputs inputs;
-  for (const char width : {2, 70}) {
+  for (const char width : std::array<char, 2>{2, 70}) {
     const Tensor values(DType::f32, {2, width});
     std::iota(values.floats().begin(), values.floats().end(), -2.5F);
     for (char encoding = 0; encoding < encoding_count; ++encoding) {

@@ -210,6 +210,10 @@ Inputs seeds() {
            AdapterGaps{{1, 2}}, ExpertList{{{{"ffn", {1, 2}}, 3}}}}) {
     inputs.push_back(input_of({packet(0, reply)}));
   }
+  for (const Encoding encoding :
+       {Encoding::bfloat16, Encoding::meanstd16, Encoding::quantile8, Encoding::blockwise8}) {
+    inputs.push_back(input_of({packet(0, Result{}, {test::hidden(2, 1)}, encoding)}));
+  }
   return inputs;
 }
 

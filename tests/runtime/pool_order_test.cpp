@@ -75,7 +75,8 @@ private:
     for (const Entry& entry : waiting_) {
       const Entry& first = waiting_.front();
       if (entry.rank.priority != first.rank.priority || entry.blocks != first.blocks) continue;
-      if ((tokens += entry.tokens) > limits.max_batch_size) return names;
+      tokens += entry.tokens;
+      if (tokens > limits.max_batch_size) return names;
       names.push_back(entry.name);
     }
     const bool is_small = !names.empty() && tokens < limits.min_batch_size;
