@@ -28,7 +28,7 @@ set(reached
   checkpoint/repository.cpp checkpoint/byte_range.cpp checkpoint/safetensors*.cpp
   cluster/cluster_file.cpp discovery/expert_listings.cpp discovery/membership.cpp
   experts/batch_size.cpp experts/expert_config.cpp experts/expert_schema.cpp experts/expert_uid.cpp
-  http/framing.cpp net/address.cpp net/keys.cpp placement/block_shares.cpp
+  http/framing.cpp http/own_names.cpp net/address.cpp net/keys.cpp placement/block_shares.cpp
   speculation/text_lookup.cpp transport/request_memory.cpp)
 list(TRANSFORM reached PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${reached})

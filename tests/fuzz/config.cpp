@@ -68,7 +68,7 @@ Inputs seeds() {
   for (const char c : std::string_view("{\"threads\": 2}\r\n")) utf16 += {c, '\0'};
   return {
       utf16,
-      "{ // a comment\n \"name\": \"\\u00e9\", /* another */ \"metrics\": 9100}",
+      "{ // a comment\n \"name\": \"\\u00e9\", /* another */ \"metrics\": 9100,}",
       R"({"model": "org/name", "blocks": "0:10", "max_memory": "6GiB", "kv_cache_size": 1e9,
           "max_disk": "2 GB", "prefix_cache": false, "adapters": ["a=./b", "c=~/d"],
           "adapter_cache_size": "1MiB", "activation_cache_size": 0, "weights": "int8"})",

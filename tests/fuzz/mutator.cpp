@@ -60,7 +60,8 @@ std::optional<std::string> change_json(std::string_view input, const Inputs& see
   } else {
     value = odd[random() % odd.size()];
   }
-  part = whole.dump(-1, ' ', false, json::error_handler_t::replace);
+  const int indent = random() % 2 == 0 ? -1 : 0;  // Errors name a line only if there are several.
+  part = whole.dump(indent, ' ', false, json::error_handler_t::replace);
   return fmt::format("{}", fmt::join(parts, next_part));
 }
 
