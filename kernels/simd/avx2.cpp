@@ -54,7 +54,6 @@ struct WordDot {
   using Input = std::int16_t;
 
   static constexpr int parts = 2;
-  static constexpr int subtracted = 0;
   static constexpr int height = 4;
   static constexpr int panels(int rows) { return Avx2::panels(rows); }
 

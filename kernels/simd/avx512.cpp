@@ -32,7 +32,6 @@ struct Avx512 {
     return reinterpret_cast<Integers>(_mm512_maskz_cvtepu16_epi32(all, load_sixteen(from)));
   }
 
-  static constexpr int subtracted = 0;
   static Integers dot(Integers sums, Integers codes, Integers input) {
     return reinterpret_cast<Integers>(_mm512_dpbusd_epi32(reinterpret_cast<__m512i>(sums),
                                                           reinterpret_cast<__m512i>(codes),
@@ -44,15 +43,12 @@ struct Avx512 {
   }
 };
 
-/// Byte products would go twice as fast, but rounding the input to 8 bits would cost as much
-/// quality as rounding the weights does.
 struct WordDot {
   using Group = Int8Group;
   using Input = std::int16_t;
   using Integers = Avx512::Integers;
 
   static constexpr int parts = 2;
-  static constexpr int subtracted = 0;
   static constexpr int height = Avx512::integer_rows;
   static constexpr int panels(int rows) { return Avx512::panels(rows); }
 

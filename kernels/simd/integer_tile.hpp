@@ -168,7 +168,7 @@ private:
     if constexpr (std::is_same_v<Group, Int4Group>) {
       return floats(scales & Group::zero_mask) * Group::zero_unit;
     } else {
-      return Lanes::broadcast(Group::zero(0) - Dot::subtracted);
+      return Lanes::broadcast(Group::zero(0));
     }
   }
 
@@ -188,23 +188,18 @@ struct IntegerTiles {
   using Tile = IntegerTile<Lanes, Dot, Height, Panels>;
 };
 
-/// The dot of a processor whose `Lanes::dot` adds four products of bytes to each lane. If it needs
-/// them signed, `Lanes::subtracted` is 128.
-template <class Lanes, class Kind>
-struct ByteDot {
-  using Group = Kind;
+/// For a processor whose `Lanes::dot` adds four products of bytes to each lane.
+template <class Lanes>
+struct NibbleDot {
+  using Group = Int4Group;
   using Input = std::int8_t;
-  using Integers = decltype(typename Lanes::Vector{} < typename Lanes::Vector{});
+  using Integers = Lanes::Integers;
 
-  static constexpr int parts = std::is_same_v<Group, Int4Group> ? 2 : 1;
-  static constexpr int subtracted = Lanes::subtracted;
+  static constexpr int parts = 2;
   static constexpr int height = Lanes::integer_rows;
   static constexpr int panels(int rows) { return Lanes::panels(rows); }
 
-  static Integers unpack(Integers bytes, int part) {
-    if constexpr (parts == 2) return (bytes >> (4 * part)) & 0x0F0F0F0F;
-    return bytes ^ static_cast<std::int32_t>(subtracted * 0x01010101U);
-  }
+  static Integers unpack(Integers bytes, int part) { return (bytes >> (4 * part)) & 0x0F0F0F0F; }
   static Integers add_products(Integers sums, Integers codes, Integers input) {
     return Lanes::dot(sums, codes, input);
   }

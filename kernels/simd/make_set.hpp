@@ -14,9 +14,9 @@ template <class Lanes, class Dot>
 constexpr Multiplier integer_multiplier{multiply<IntegerTiles<Lanes, Dot>>, Rounded<Dot>::round_row,
                                         Dot::Group::depth, sizeof(Rounded<Dot>) / sizeof(float)};
 
-/// Compiles every loop for `Lanes`.
-template <class Lanes, class Int8 = ByteDot<Lanes, Int8Group>,
-          class Int4 = ByteDot<Lanes, Int4Group>>
+/// Compiles every loop for `Lanes`. `Int8` must keep 16 bits of its input: rounding that to bytes
+/// would cost more quality than rounding the weights does.
+template <class Lanes, class Int8, class Int4 = NibbleDot<Lanes>>
 constexpr InstructionSet make_set(const char* name) {
   return {name,
           {float_multiplier<Lanes, float>, float_multiplier<Lanes, BFloat16>,

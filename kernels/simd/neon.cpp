@@ -8,7 +8,7 @@ namespace {
 
 struct Neon : simd::NeonLanes {
   static Integers dot(Integers sums, Integers codes, Integers input) {
-    // The input is never -128, so the sum of two products fits in 16 bits.
+    // The codes are nibbles, so the sum of two products fits in 16 bits.
     const int16x8_t low = vmull_s8(vget_low_s8(bytes(codes)), vget_low_s8(bytes(input)));
     const int16x8_t high = vmull_high_s8(bytes(codes), bytes(input));
     return vpadalq_s16(sums, vpaddq_s16(low, high));
@@ -17,7 +17,7 @@ struct Neon : simd::NeonLanes {
 
 }  // namespace
 
-constinit const InstructionSet neon_set = simd::make_set<Neon>("neon");
+constinit const InstructionSet neon_set = simd::make_set<Neon, simd::NeonWordDot<Neon>>("neon");
 
 }  // namespace floret
 

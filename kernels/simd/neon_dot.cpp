@@ -15,7 +15,8 @@ struct NeonDot : simd::NeonLanes {
 
 }  // namespace
 
-constinit const InstructionSet neon_dot_set = simd::make_set<NeonDot>("neon-dot");
+constinit const InstructionSet neon_dot_set =
+    simd::make_set<NeonDot, simd::NeonWordDot<NeonDot>>("neon-dot");
 
 }  // namespace floret
 

@@ -11,6 +11,7 @@ namespace floret::simd {
 struct PortableLanes {
   using Vector = float __attribute__((vector_size(16)));
   using Integers = std::int32_t __attribute__((vector_size(16)));
+  using Shorts = std::int16_t __attribute__((vector_size(16)));
   using Words = std::uint32_t __attribute__((vector_size(16)));
 
   static constexpr int integer_rows = 3;
@@ -34,16 +35,15 @@ struct PortableLanes {
     return reinterpret_cast<Vector>(((bits & 0x8000U) << 16U) | finite | special);
   }
 
-  static constexpr int subtracted = 0;
   static Integers dot(Integers sums, Integers codes, Integers input) {
-    using Shorts = std::int16_t __attribute__((vector_size(16)));
-    const auto add_halves = [](Shorts products) {
-      const auto pairs = reinterpret_cast<Integers>(products);
-      return (pairs << 16 >> 16) + (pairs >> 16);
-    };
     const auto a = reinterpret_cast<Shorts>(codes);
     const auto b = reinterpret_cast<Shorts>(input);
     return sums + add_halves((a & 255) * (b << 8 >> 8)) + add_halves((a >> 8 & 255) * (b >> 8));
+  }
+
+  static Integers add_halves(Shorts products) {
+    const auto pairs = reinterpret_cast<Integers>(products);
+    return (pairs << 16 >> 16) + (pairs >> 16);
   }
 
   template <class Result>

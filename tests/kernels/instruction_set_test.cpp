@@ -35,9 +35,11 @@ struct Trial {
     const Floats weights = random_floats(depth * columns, 1);
     REQUIRE(
         matrix.pack(0, columns, {std::as_bytes(std::span(weights)).data(), DType::f32, depth, 1}));
-    // Whole numbers, with 127 in every group, are not changed by rounding.
+    // With 127 in every group, rounding to 8 bits keeps whole numbers, and int8's 16 keep 256ths.
+    const float steps = type == WeightType::int8 ? 256 : 1;
     for (std::size_t i = 0; i < input.size(); ++i) {
-      input[i] = i % depth % 32 == 0 ? 127 : std::clamp(std::round(input[i] * 50), -127.0F, 127.0F);
+      const float kept = std::round(input[i] * 50 * steps) / steps;
+      input[i] = i % depth % 32 == 0 ? 127 : std::clamp(kept, -127.0F, 127.0F);
     }
   }
 

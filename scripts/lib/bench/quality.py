@@ -45,9 +45,8 @@ class Exam:
         """Every matrix rounded, and everything else in float32."""
         return self._mark(self._run_transformers(rounded=True))
 
-    def of_floret(self, weights: str, instruction_set: str = "") -> Loss:
-        forced = {"FLORET_INSTRUCTION_SET": instruction_set}
-        with tempfile.TemporaryDirectory() as folder, LocalSwarm(Path(folder), forced) as swarm:
+    def of_floret(self, weights: str) -> Loss:
+        with tempfile.TemporaryDirectory() as folder, LocalSwarm(Path(folder)) as swarm:
             swarm.start(MODEL, weights=weights).wait_ready()
             return self._mark([self._run_floret(swarm, ids) for ids in self.windows])
 
@@ -91,5 +90,3 @@ def report() -> None:
     show("plain Q4_0 rounding", plain)
     show("int4", exam.of_floret("int4"))
     show("int8", exam.of_floret("int8"))
-    # It rounds activations to bytes, as every set but AVX2 does.
-    show("int8, the portable set", exam.of_floret("int8", "portable"))
