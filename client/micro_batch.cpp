@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/rounding.hpp"
 
 namespace floret {
 namespace {
@@ -29,7 +30,7 @@ std::vector<MicroBatch> MicroBatch::cut(std::span<const Example> examples, const
   }
   std::vector<MicroBatch> batches;
   while (!examples.empty()) {
-    const std::int64_t even_share = left / ((left + tokens - 1) / tokens);
+    const std::int64_t even_share = left / divide_up<std::int64_t>(left, tokens);
     std::int64_t taken = 0;
     std::size_t count = 0;
     do {

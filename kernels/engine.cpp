@@ -65,7 +65,7 @@ std::vector<Group> group_rows(std::span<const int> lengths, std::size_t blocks,
   std::vector<Group> groups;
   int token = 0;
   for (const int length : lengths) {
-    const int pages = divide_up(length, page_tokens);
+    const int pages = pages_for(length);
     if (groups.empty() || groups.back().pages + pages > group_pages) groups.push_back({token});
     Group& group = groups.back();
     PageTable table(pages);
@@ -143,7 +143,7 @@ struct Engine::State {
     if (row.tables.size() != blocks) {
       refuse("a row has {} page tables, but the pass has {} blocks", row.tables.size(), blocks);
     }
-    const int needed = divide_up(row.position + row.count, page_tokens);
+    const int needed = pages_for(row.position + row.count);
     for (const PageTable& table : row.tables) {
       if (std::ssize(table) < needed) {
         refuse("a row has {} pages, but {} positions need {}", table.size(),

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "runtime/base/rounding.hpp"
 #include "runtime/base/tensor.hpp"
 
 namespace floret {
@@ -9,16 +10,6 @@ namespace floret {
 /// Weights, keys and values all lie in panels: [depth][panel_width] elements, of which each column
 /// is summed into one output. So a sum runs down a vector lane, and never across lanes.
 constexpr int panel_width = 16;
-
-template <class Integer>
-constexpr Integer divide_up(Integer value, Integer step) {
-  return (value + step - 1) / step;
-}
-
-template <class Integer>
-constexpr Integer round_up(Integer value, Integer step) {
-  return divide_up(value, step) * step;
-}
 
 /// A view of rows of floats.
 struct Rows {

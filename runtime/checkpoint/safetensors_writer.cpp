@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "runtime/base/rounding.hpp"
+
 namespace floret {
 namespace {
 
@@ -39,7 +41,7 @@ std::string encode_safetensors(const std::map<std::string, Tensor>& tensors,
   }
   std::string header = entries.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   // Padded, so that the data starts aligned.
-  header.resize((header.size() + length_bytes - 1) / length_bytes * length_bytes, ' ');
+  header.resize(round_up(header.size(), length_bytes), ' ');
 
   std::string file;
   file.reserve(length_bytes + header.size() + data_bytes);

@@ -2,6 +2,7 @@
 
 #include "runtime/base/count_down.hpp"
 #include "runtime/base/hasher.hpp"
+#include "runtime/base/rounding.hpp"
 #include "runtime/base/version.hpp"
 #include "runtime/wire/fields.hpp"
 
@@ -20,8 +21,6 @@ bool is_name(std::string_view text) try {
 } catch (const Error&) {
   return false;
 }
-
-std::size_t divide_up(std::size_t count, std::size_t parts) { return (count + parts - 1) / parts; }
 
 }  // namespace
 

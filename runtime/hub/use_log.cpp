@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/rounding.hpp"
 #include "runtime/hub/waiting.hpp"
 
 namespace floret {
@@ -22,9 +23,7 @@ constexpr std::uint64_t stretch_bytes = 256U << 10U;
 constexpr std::uint64_t promise_offset = 1ULL << 61U;
 constexpr Duration patience_with_eviction = 2min;
 
-std::uint64_t stretches_up_to(std::uint64_t end) {
-  return (end + stretch_bytes - 1) / stretch_bytes;
-}
+std::uint64_t stretches_up_to(std::uint64_t end) { return divide_up(end, stretch_bytes); }
 
 void stamp(const Descriptor& log, const RangeSet& bytes) {
   const Stamp now = std::chrono::system_clock::now().time_since_epoch() / 1ns;

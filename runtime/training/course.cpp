@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/base/rounding.hpp"
 #include "runtime/training/draws.hpp"
 
 namespace floret {
@@ -34,7 +35,7 @@ Course::Course(std::vector<Example> examples, const TrainingSettings& settings)
 }
 
 std::int64_t Course::steps_per_epoch() const {
-  return (std::ssize(training_) + step_size_ - 1) / step_size_;
+  return divide_up(std::ssize(training_), step_size_);
 }
 
 std::vector<Example> Course::examples_after(std::int64_t steps_done) {

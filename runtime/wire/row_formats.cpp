@@ -8,6 +8,7 @@
 
 #include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/rounding.hpp"
 
 // Only IEEE's exactly rounded operations appear here, in a fixed order, so that all machines agree.
 // They are done in double, where no sum or difference of floats overflows.
@@ -153,7 +154,7 @@ struct Blockwise {
   static constexpr int steps = 127;
 
   static std::size_t size(std::size_t width) {
-    return (width + block_size - 1) / block_size * sizeof(float) + width;
+    return divide_up(width, block_size) * sizeof(float) + width;
   }
 
   static void write(Row row, std::byte* out) {
