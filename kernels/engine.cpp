@@ -33,8 +33,8 @@ Program program_of(const Norm& norm) {
 Program head_of(const Ends& ends) { return std::bind_front(&Ends::score, &ends); }
 
 /// The tokens [begin, end) of some rows, as the pass's `block`th block sees them.
-Batch batch_of(std::span<const CachedRow> rows, int begin, int end, std::size_t block) {
-  Batch batch;
+TokenBatch batch_of(std::span<const CachedRow> rows, int begin, int end, std::size_t block) {
+  TokenBatch batch;
   const PackedAdapter* previous = nullptr;
   int start = 0;
   for (const CachedRow& row : rows) {

@@ -27,7 +27,7 @@ struct Adapted {
 };
 
 /// What the ops need to know of the tokens that pass through one block.
-struct Batch {
+struct TokenBatch {
   std::vector<Segment> segments;
   KvCache* cache = nullptr;  ///< One that the form made.
   std::vector<Adapted> adapted;
@@ -58,7 +58,7 @@ using Program = std::function<Value(Ops&, Value)>;
 
 struct Stage {
   Program program;
-  Batch batch;
+  TokenBatch batch;
 };
 
 /// One way to compute every op.
@@ -72,7 +72,8 @@ public:
   /// its input in place. Both tensors are float32 [tokens, width], and may be the same one.
   virtual void run(std::span<const Stage> stages, const Tensor& input, const Tensor& output) = 0;
 
-  void run(const Program& program, const Batch& batch, const Tensor& input, const Tensor& output) {
+  void run(const Program& program, const TokenBatch& batch, const Tensor& input,
+           const Tensor& output) {
     const Stage stage{program, batch};
     run({&stage, 1}, input, output);
   }
@@ -87,7 +88,7 @@ std::unique_ptr<Form> make_torch_form(int threads, DeviceName device = {});
 
 /// The gradient of a program's input, by LibTorch. The batch has whole sequences, no cache and at
 /// most one adapter, whose gradients are added to `adapter_gradient`.
-Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& input,
+Tensor input_gradient(const Program& program, const TokenBatch& batch, const Tensor& input,
                       const Tensor& output_gradient, const AdapterPart& adapter_gradient,
                       int threads, DeviceName device = {});
 

@@ -33,7 +33,7 @@ Choices choose_experts(const Mixture& mixture, Rows scores, int tokens) {
 }
 
 std::vector<ExpertShare> share_out(const Mixture& mixture, std::span<const std::int64_t> chosen,
-                                   const Batch& batch) {
+                                   const TokenBatch& batch) {
   std::vector<ExpertShare> shares(mixture.experts.size());
   for (std::int64_t choice = 0; choice < std::ssize(chosen); ++choice) {
     ExpertShare& share = shares[chosen[choice]];

@@ -22,11 +22,11 @@ struct ExpertShare {
   const GatedMlp* expert = nullptr;
   std::vector<std::int64_t> tokens;
   std::vector<std::int64_t> choices;  ///< Which of all the choices brought each token.
-  Batch batch;
+  TokenBatch batch;
 };
 
 /// In the experts' order, and without those that no token chose.
 std::vector<ExpertShare> share_out(const Mixture& mixture, std::span<const std::int64_t> chosen,
-                                   const Batch& batch);
+                                   const TokenBatch& batch);
 
 }  // namespace floret

@@ -15,7 +15,7 @@ constexpr int task_floats = 8192;
 /// The cosines and then the sines of each token of a batch. All its blocks share them.
 class RotaryTable {
 public:
-  Rows find(const Rotary& rotary, const Batch& batch) {
+  Rows find(const Rotary& rotary, const TokenBatch& batch) {
     wanted_.clear();
     for (const Segment& segment : batch.segments) {
       for (int i = 0; i < segment.count; ++i) wanted_.push_back(segment.position + i);
@@ -69,7 +69,7 @@ public:
 
 private:
   /// The result lasts until the next call.
-  Rows compute(const Program& program, const Batch& batch, Rows input, int tokens, int width) {
+  Rows compute(const Program& program, const TokenBatch& batch, Rows input, int tokens, int width) {
     scratch_.reset();
     batch_ = &batch;
     tokens_ = tokens;
@@ -229,7 +229,7 @@ private:
   const InstructionSet& simd_;
   Scratch scratch_;
   RotaryTable rotary_table_;
-  const Batch* batch_ = nullptr;
+  const TokenBatch* batch_ = nullptr;
   int tokens_ = 0;
   std::vector<Rows> results_;
   std::unique_ptr<TunedForm> expert_form_;  // Its scratch serves one expert after another.

@@ -15,7 +15,7 @@
 namespace floret {
 namespace {
 
-bool adapts_an_expert(const Batch& batch, const Mixture& mixture) {
+bool adapts_an_expert(const TokenBatch& batch, const Mixture& mixture) {
   return std::ranges::any_of(batch.adapted, [&](const Adapted& tokens) {
     return std::ranges::any_of(mixture.experts, [&](const GatedMlp& expert) {
       return tokens.adapter->update_of(expert.gate_up) || tokens.adapter->update_of(expert.down);
@@ -25,7 +25,7 @@ bool adapts_an_expert(const Batch& batch, const Mixture& mixture) {
 
 /// An expert's output for each of the choices, which the host reads.
 at::Tensor route_on_host(const at::Tensor& x, const at::Tensor& choices, const Mixture& mixture,
-                         const Batch& batch, const RunExpert& run) {
+                         const TokenBatch& batch, const RunExpert& run) {
   const at::Tensor known = download(choices);
   const std::span chosen(known.const_data_ptr<std::int64_t>(), known.numel());
   std::vector<at::Tensor> outputs;
@@ -75,7 +75,7 @@ at::Tensor route_on_device(const at::Tensor& x, const at::Tensor& choices, const
 }  // namespace
 
 at::Tensor mix_experts(const at::Tensor& x, const at::Tensor& scores, const Mixture& mixture,
-                       const Batch& batch, const RunExpert& run) {
+                       const TokenBatch& batch, const RunExpert& run) {
   auto [weights, choices] = scores.softmax(1).topk(mixture.chosen, 1);
   if (mixture.renormalises) weights = weights / weights.sum(1, true);
   const bool needs_host =

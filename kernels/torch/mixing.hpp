@@ -7,10 +7,11 @@
 
 namespace floret {
 
-using RunExpert = std::function<at::Tensor(const GatedMlp&, const Batch&, const at::Tensor& rows)>;
+using RunExpert =
+    std::function<at::Tensor(const GatedMlp&, const TokenBatch&, const at::Tensor& rows)>;
 
 /// Ops::mix. The host waits for the device only in training, or when an expert has LoRA.
 at::Tensor mix_experts(const at::Tensor& x, const at::Tensor& scores, const Mixture& mixture,
-                       const Batch& batch, const RunExpert& run);
+                       const TokenBatch& batch, const RunExpert& run);
 
 }  // namespace floret

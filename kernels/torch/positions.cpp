@@ -92,7 +92,7 @@ at::Tensor fused_attention(const at::Tensor& queries, const at::Tensor& keys,
 
 }  // namespace
 
-at::Tensor Positions::rotate(const at::Tensor& x, const Rotary& rotary, const Batch& batch) {
+at::Tensor Positions::rotate(const at::Tensor& x, const Rotary& rotary, const TokenBatch& batch) {
   if (rotary != rotary_) {
     const at::Tensor positions = upload(for_tokens(batch.segments, position_of), device_);
     const at::Tensor angles = positions.view({-1, 1, 1, 1}) * upload(rotary.frequencies, device_);
@@ -107,7 +107,7 @@ at::Tensor Positions::rotate(const at::Tensor& x, const Rotary& rotary, const Ba
 
 at::Tensor Positions::attend(const at::Tensor& queries, const at::Tensor& keys,
                              const at::Tensor& values, const Attention& attention,
-                             const Batch& batch) {
+                             const TokenBatch& batch) {
   if (attention != attention_) form_squads(attention, batch.segments);
   auto* const pages = dynamic_cast<TorchPages*>(batch.cache);
   if (pages) {

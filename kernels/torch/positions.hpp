@@ -11,9 +11,9 @@ class Positions {
 public:
   explicit Positions(at::Device device) : device_(device) {}
 
-  at::Tensor rotate(const at::Tensor& x, const Rotary& rotary, const Batch& batch);
+  at::Tensor rotate(const at::Tensor& x, const Rotary& rotary, const TokenBatch& batch);
   at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                    const Attention& attention, const Batch& batch);
+                    const Attention& attention, const TokenBatch& batch);
 
 private:
   /// Consecutive segments of one length, which attend in one call. Their keys are padded.

@@ -52,7 +52,7 @@ struct Passage {
 class TorchOps final : Ops {
 public:
   /// With `uses`, the run is only for its gradients, and its output is meaningless.
-  TorchOps(Passage& passage, const Batch& batch, std::vector<ValueUse> uses = {})
+  TorchOps(Passage& passage, const TokenBatch& batch, std::vector<ValueUse> uses = {})
       : passage_(passage), batch_(batch), uses_(std::move(uses)) {}
 
   at::Tensor run(const Program& program, const at::Tensor& input) {
@@ -102,7 +102,7 @@ private:
   Value mix(Value x, Value scores, const Mixture& mixture) override {
     return keep(
         mix_experts(get(x), get(scores), mixture, batch_,
-                    [&](const GatedMlp& expert, const Batch& share, const at::Tensor& rows) {
+                    [&](const GatedMlp& expert, const TokenBatch& share, const at::Tensor& rows) {
                       return TorchOps(passage_, share).run(std::cref(expert), rows);
                     }));
   }
@@ -133,7 +133,7 @@ private:
   }
 
   Passage& passage_;
-  const Batch& batch_;
+  const TokenBatch& batch_;
   std::vector<ValueUse> uses_;
   std::vector<at::Tensor> results_;
   std::map<std::array<int, 3>, at::Tensor> pieces_;  // By id, first column and width.
@@ -177,7 +177,7 @@ std::unique_ptr<Form> make_torch_form(int threads, DeviceName device) {
   return std::make_unique<TorchForm>(threads, device);
 }
 
-Tensor input_gradient(const Program& program, const Batch& batch, const Tensor& input,
+Tensor input_gradient(const Program& program, const TokenBatch& batch, const Tensor& input,
                       const Tensor& output_gradient, const AdapterPart& adapter_gradient,
                       int threads, DeviceName device) {
   use_threads(threads);

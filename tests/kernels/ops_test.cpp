@@ -39,8 +39,8 @@ struct Caches {
   std::unique_ptr<KvCache> libtorch;
 };
 
-void check_forms_agree(const Program& program, const Tensor& input, int width, Batch batch = {},
-                       float tolerance = 2e-5F, Caches* caches = nullptr) {
+void check_forms_agree(const Program& program, const Tensor& input, int width,
+                       TokenBatch batch = {}, float tolerance = 2e-5F, Caches* caches = nullptr) {
   const Tensor reference(DType::f32, {input.size(0), width});
   if (caches) batch.cache = caches->libtorch.get();
   make_torch_form(1)->run(program, batch, input, reference);
@@ -159,7 +159,7 @@ TEST_CASE("activations, plain and gated, add and join") {
 }
 
 TEST_CASE("rotary") {
-  const Batch batch{{{0, 0, 3}, {3, 131000, 2}, {5, 31, 1}}};
+  const TokenBatch batch{{{0, 0, 3}, {3, 131000, 2}, {5, 31, 1}}};
   for (const int half : {1, 7, 32}) {
     CAPTURE(half);
     const Rotary rotary{random_floats(half, 1), 1.25F};
