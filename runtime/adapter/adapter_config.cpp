@@ -202,10 +202,13 @@ void read_prompt(Options& options, AdapterConfig& config) {
 
 }  // namespace
 
+bool is_named(std::string_view layer, const std::string& name) {
+  return layer == name || layer.ends_with('.' + name);
+}
+
 bool LayerChoice::has(std::string_view layer) const {
   if (expression) return matches(*expression, layer);
-  return std::ranges::any_of(
-      names, [&](const std::string& name) { return layer == name || layer.ends_with('.' + name); });
+  return std::ranges::any_of(names, [&](const std::string& name) { return is_named(layer, name); });
 }
 
 double PerLayer::of(std::string_view layer) const {
@@ -243,10 +246,10 @@ AdapterConfig parse_adapter_config(std::string_view text, const std::string& sou
   if (type == folder_names::lora_type) {
     read_lora(options, config);
   } else if (type == folder_names::prompt_type) {
-    config.method = AdapterConfig::Method::prompt;
+    config.method = Method::prompt;
     read_prompt(options, config);
   } else if (type == folder_names::deep_prompt_type) {
-    config.method = AdapterConfig::Method::deep_prompt;
+    config.method = Method::deep_prompt;
     refuse_later_version(source, options.take("format_version").dump(),
                          folder_names::deep_prompt_version);
     options.expect("format_version", folder_names::deep_prompt_version);

@@ -7,9 +7,13 @@
 #include <vector>
 
 #include "runtime/adapter/adapter.hpp"
+#include "runtime/adapter/method.hpp"
 #include "runtime/tokenizer/pattern.hpp"
 
 namespace floret {
+
+/// Whether `name` is the layer's whole name, or its last words.
+bool is_named(std::string_view layer, const std::string& name);
 
 /// Some of a model's layers, as PEFT picks them: by the ends of their names, or by an expression.
 struct LayerChoice {
@@ -29,8 +33,6 @@ struct PerLayer {
 
 /// What adapter_config.json says.
 struct AdapterConfig {
-  enum class Method { lora, prompt, deep_prompt };
-
   Method method = Method::lora;
   int prompt_length = 0;
 

@@ -120,8 +120,8 @@ public:
       for (const Stack& stack : all_stacks(block)) stacks.push_back(stack.name());
     }
     for (const std::string& name : config_.parameters.names) {
-      if (std::ranges::any_of(stacks, std::bind_front(&LayerChoice::has, LayerChoice{{name}})))
-        continue;
+      const auto has_that_name = [&](const std::string& stack) { return is_named(stack, name); };
+      if (std::ranges::any_of(stacks, has_that_name)) continue;
       refuse(
           "{} sets target_parameters to '{}', but Floret implements it only for a mixture's "
           "gate.weight, gate_up_proj and down_proj; is the adapter for this model?",
@@ -195,7 +195,7 @@ struct AdapterFolder::State {
       : has_dropout(config.has_dropout),
         tensors(folder),
         parts(1 + layers.blocks.size(), {.layout = {.hidden_size = layers.hidden_size}}) {
-    if (config.method == AdapterConfig::Method::lora) {
+    if (config.method == Method::lora) {
       find_lora(config, layers, model);
     } else {
       find_prompts(config, layers);
@@ -229,7 +229,7 @@ struct AdapterFolder::State {
     };
     tensors.claim(names::prompt, {length, layers.hidden_size});
     place(parts.front(), names::prompt, 0);
-    if (config.method != AdapterConfig::Method::deep_prompt) return;
+    if (config.method != Method::deep_prompt) return;
     tensors.claim(names::block_prompts, {std::ssize(layers.blocks), length, layers.hidden_size});
     for (int i = 0; i < std::ssize(layers.blocks); ++i)
       place(parts[1 + i], names::block_prompts, i);

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "runtime/adapter/adapter_config.hpp"
 #include "runtime/adapter/stack.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
@@ -20,12 +21,9 @@ constexpr int default_prompt_length = 16;
 
 std::string_view last_word(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
-bool is_named(const Layer& layer, const std::string& target) {
-  return layer.name == target || layer.name.ends_with("." + target);
-}
-
 [[noreturn]] void refuse_target(const std::string& target, const ModelLayers& layers) {
-  if (std::ranges::any_of(layers.ends, [&](const Layer& end) { return is_named(end, target); })) {
+  if (std::ranges::any_of(layers.ends,
+                          [&](const Layer& end) { return is_named(end.name, target); })) {
     refuse("--lora-targets: {} is outside the blocks, and only their layers can be trained",
            target);
   }
@@ -47,7 +45,7 @@ Names choose_layers(const Names& targets, const ModelLayers& layers) {
     for (const Layer& layer : block) {
       if (targets.empty() && !is_in_mixture(layer)) chosen.insert(layer.name);
       for (const std::string& target : targets) {
-        if (!is_named(layer, target)) continue;
+        if (!is_named(layer.name, target)) continue;
         chosen.insert(layer.name);
         unmet.erase(target);
       }

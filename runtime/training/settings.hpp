@@ -7,12 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "runtime/adapter/method.hpp"
 #include "runtime/config/options.hpp"
 #include "runtime/training/schedule.hpp"
 
 namespace floret {
-
-enum class Method { lora, prompt, deep_prompt };
 
 std::string_view name_of(Method method);
 
