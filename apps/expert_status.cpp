@@ -2,21 +2,24 @@
 
 #include <nlohmann/json.hpp>
 
+#include "runtime/transport/ask_each.hpp"
+
 namespace floret {
 
 std::vector<NodeExperts> list_experts(Swarm& swarm, std::span<const Peer> peers) {
-  std::vector<std::pair<NodeExperts, std::future<Message>>> asked;
+  std::vector<NodeRecord> records;
+  std::vector<std::string> types;
   for (const Peer& peer : peers) {
     const NodeInfo& node = peer.info;
     if (!node.expert_schema || node.record.experts == 0) continue;
-    asked.emplace_back(
-        NodeExperts{node.record, node.expert_schema->type},
-        swarm.rpc().call(node.record.endpoint, {0, ListExperts{}}, std::chrono::seconds(5)));
+    records.push_back(node.record);
+    types.push_back(node.expert_schema->type);
   }
+  const auto replies = ask_each(swarm.rpc(), records, ListExperts{}, std::chrono::seconds(5));
   std::vector<NodeExperts> hosts;
-  for (auto& [host, answer] : asked) {
-    const Message reply = answer.get();
-    if (const auto* list = reply.as<ExpertList>()) hosts.emplace_back(host).experts = *list;
+  for (std::size_t i = 0; i < replies.size(); ++i) {
+    if (const auto* list = replies[i].as<ExpertList>())
+      hosts.push_back({records[i], types[i], *list});
   }
   return hosts;
 }

@@ -10,6 +10,7 @@
 #include "runtime/discovery/revision.hpp"
 #include "runtime/net/probe.hpp"
 #include "runtime/placement/placement.hpp"
+#include "runtime/transport/ask_each.hpp"
 
 namespace floret {
 namespace {
@@ -23,14 +24,6 @@ constexpr int most_draws = 40;
 constexpr Duration time_to_be_seen = 750ms;
 constexpr Duration reply_timeout = 5s;
 constexpr Duration between_reachability_checks = 5min;
-
-// A node that dies stops its transport, and after that not even a timeout arrives.
-Message await(std::future<Message> reply, const std::stop_token& stop) {
-  while (reply.wait_for(100ms) != std::future_status::ready) {
-    if (stop.stop_requested()) return {0, Failure{Fault::gone, "the node is stopping"}};
-  }
-  return reply.get();
-}
 
 std::vector<Address> addresses_of(std::span<const NodeRecord> nodes) {
   std::vector<Address> addresses;
@@ -209,8 +202,7 @@ void Lookout::check_reachable(std::span<const NodeRecord> swarm) {
   });
   witnesses.resize(std::min(witnesses.size(), max_witnesses));
   for (const NodeRecord& witness : witnesses) {
-    const Message reply =
-        await(network_.rpc.call(witness.endpoint, {0, DialBack{own}}, reply_timeout), stop_);
+    const Message reply = ask_each({&witness, 1}, DialBack{own}).front();
     const auto* failure = reply.as<Failure>();
     if (stop_.stop_requested()) return;
     if (failure && failure->fault != Fault::mistake) continue;  // The witness itself is away.
@@ -247,14 +239,7 @@ bool Lookout::claim(BlockRange target) {
 }
 
 std::vector<Message> Lookout::ask_each(std::span<const NodeRecord> nodes, const Body& question) {
-  std::vector<std::future<Message>> awaited;
-  for (const NodeRecord& node : nodes) {
-    awaited.push_back(network_.rpc.call(node.endpoint, {0, question}, reply_timeout));
-  }
-  std::vector<Message> replies;
-  replies.reserve(awaited.size());
-  for (auto& future : awaited) replies.push_back(await(std::move(future), stop_));
-  return replies;
+  return floret::ask_each(network_.rpc, nodes, question, reply_timeout, stop_);
 }
 
 std::vector<NodeRecord> Lookout::ask_directly(std::span<const NodeRecord> nodes) {

@@ -5,6 +5,7 @@
 
 #include "runtime/discovery/directory.hpp"
 #include "runtime/experts/batch_size.hpp"
+#include "runtime/transport/ask_each.hpp"
 
 namespace floret {
 namespace {
@@ -149,17 +150,17 @@ private:
 
   // The members that stored a listing may have died, or newcomers may have taken over its key.
   void ask_nodes(const Wanted& wanted) {
-    std::map<PeerId, std::future<Message>> replies;
+    std::set<PeerId> ids;
     for (const auto& [prefix, editions] : wanted) {
-      for (const auto& [id, edition] : editions) {
-        if (replies.contains(id)) continue;
-        replies[id] =
-            swarm_.rpc().call(nodes.at(id).info.record.endpoint, {0, ListExperts{}}, list_timeout);
-        ++nodes_asked;
-      }
+      for (const auto& [id, edition] : editions) ids.insert(id);
     }
-    for (auto& [id, awaited] : replies) {
-      const Message reply = awaited.get();
+    std::vector<NodeRecord> records;
+    records.reserve(ids.size());
+    for (const PeerId& id : ids) records.push_back(nodes.at(id).info.record);
+    nodes_asked += ids.size();
+    const auto replies = ask_each(swarm_.rpc(), records, ListExperts{}, list_timeout);
+    for (std::size_t i = 0; const PeerId& id : ids) {
+      const Message& reply = replies[i++];
       Node& node = nodes.at(id);
       std::set<ExpertUid> uids;
       if (const auto* list = reply.as<ExpertList>()) {
