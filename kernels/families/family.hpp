@@ -3,10 +3,10 @@
 #include <memory>
 
 #include "kernels/families/ends.hpp"
-#include "kernels/loading/config.hpp"
 #include "kernels/loading/loader.hpp"
 #include "kernels/ops/ops.hpp"
 #include "runtime/model/model_shape.hpp"
+#include "runtime/model/rope_config.hpp"
 
 namespace floret {
 
@@ -47,7 +47,5 @@ Activation read_activation(const Config& config, const std::string& key, const c
 /// From either spelling: "rope_parameters", or "rope_theta" and "rope_scaling".
 Rotary read_rotary(const Config& config, int head_size, int context_length,
                    double usual_theta = 10000);
-/// The config's own context, or as far as YaRN stretches the trained one if that is further.
-int stretched_context(const Config& config, int context_length);
 
 }  // namespace floret

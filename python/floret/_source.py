@@ -17,14 +17,10 @@ from floret.swarm import DHT, swarm_of
 DEFAULT_CONTEXT = 2048
 
 
-def context_length(config: Any) -> int:
-    """As the nodes work it out: YaRN may stretch it past the config's own."""
+def own_context(config: Any) -> int:
+    """Before YaRN stretches it."""
     own = getattr(config, "max_position_embeddings", getattr(config, "seq_length", None))
-    context: int = own or DEFAULT_CONTEXT
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") != "yarn" or not rope.get("factor"):
-        return context
-    return max(context, int(rope["factor"] * rope.get("original_max_position_embeddings", context)))
+    return own or DEFAULT_CONTEXT
 
 
 class Source:
@@ -39,7 +35,7 @@ class Source:
             raise MistakeError(f"transformers cannot read {self.name}: {reason}") from error
         config.name_or_path = self.name
         self.card = self.files.card(
-            config.num_hidden_layers, config.hidden_size, context_length(config)
+            config.num_hidden_layers, config.hidden_size, own_context(config)
         )
         with torch.device("meta"):  # From a copy, in which it notes its choice of kernels.
             # A config must not be able to name code for transformers to fetch.

@@ -2,6 +2,7 @@
 #include "python/native/bridge.hpp"
 #include "runtime/adapter/adapter_folder.hpp"
 #include "runtime/model/model_card.hpp"
+#include "runtime/model/rope_config.hpp"
 
 namespace floret::python {
 namespace {
@@ -92,9 +93,12 @@ void bind_files(nb::module_& module) {
              });
            })
       .def("card",
-           [](ModelFiles& files, int blocks, int hidden_size, int context_length) {
-             const ModelShape shape{blocks, hidden_size, 0, context_length};
-             return files.use([&](Checkpoint& model) { return describe_model(model, shape); });
+           [](ModelFiles& files, int blocks, int hidden_size, int own_context) {
+             return files.use([&](Checkpoint& model) {
+               const Config config(model.config(), model.repository().describe("config.json"));
+               return describe_model(
+                   model, {blocks, hidden_size, 0, stretched_context(config, own_context)});
+             });
            })
       .def("read_adapter",
            [](ModelFiles& files, const std::string& source, int hidden_size, Layers layers) {

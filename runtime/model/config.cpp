@@ -1,4 +1,4 @@
-#include "kernels/loading/config.hpp"
+#include "runtime/model/config.hpp"
 
 #include <algorithm>
 #include <limits>
