@@ -19,12 +19,6 @@ void allow_many_descriptors() {
 
 }  // namespace
 
-std::shared_ptr<Swarm> SwarmFlags::connect() const { return connect_as_user(membership(), client); }
-
-LanguageModel ModelFlags::open() const {
-  return {model, [flags = swarm] { return flags.connect(); }, options, adapter};
-}
-
 }  // namespace floret
 
 int main(int argc, char** argv) {

@@ -9,7 +9,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/json.hpp"
-#include "runtime/checkpoint/parallel.hpp"
+#include "runtime/base/parallel.hpp"
 #include "runtime/checkpoint/truncated.hpp"
 
 namespace floret {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "runtime/base/parallel.hpp"
 #include "runtime/base/progress.hpp"
-#include "runtime/checkpoint/parallel.hpp"
 #include "runtime/hub/waiting.hpp"
 
 namespace floret {

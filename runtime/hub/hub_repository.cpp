@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "runtime/base/log.hpp"
-#include "runtime/checkpoint/parallel.hpp"
+#include "runtime/base/parallel.hpp"
 #include "runtime/hub/disk_cap.hpp"
 #include "runtime/hub/download.hpp"
 #include "runtime/hub/model_cache.hpp"

@@ -1,6 +1,6 @@
 #include "runtime/remote/split_pass.hpp"
 
-#include "runtime/checkpoint/parallel.hpp"
+#include "runtime/base/parallel.hpp"
 #include "runtime/serving/checks.hpp"
 
 namespace floret {

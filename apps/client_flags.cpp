@@ -3,6 +3,12 @@
 
 namespace floret {
 
+std::shared_ptr<Swarm> SwarmFlags::connect() const { return connect_as_user(membership(), client); }
+
+LanguageModel ModelFlags::open() const {
+  return {model, [flags = swarm] { return flags.connect(); }, options, adapter};
+}
+
 void DecodingFlags::check() const {
   if (draft && no_speculation) refuse("give --draft or --no-speculation, not both");
   generation.check();

@@ -1,4 +1,4 @@
-#include "runtime/checkpoint/parallel.hpp"
+#include "runtime/base/parallel.hpp"
 
 #include <algorithm>
 #include <atomic>
