@@ -19,17 +19,18 @@ class Interruption {
 public:
   bool requested() {
     polled_ = true;
-    return requested_;
+    return request_.stop_requested();
   }
+  std::stop_token token() const { return request_.get_token(); }
 
 private:
   void hear(int signal) {
-    if (!polled_ || requested_.exchange(true)) signals_.die_of(signal);
+    if (!polled_ || !request_.request_stop()) signals_.die_of(signal);
     log::info("saving after the step in hand; interrupt again to stop without that");
   }
 
   std::atomic<bool> polled_ = false;
-  std::atomic<bool> requested_ = false;
+  std::stop_source request_;
   StopSignals signals_;
   std::jthread listener_ = signals_.listen([this](int signal) { hear(signal); });
 };
@@ -131,8 +132,12 @@ void run_train(const ConfigFlags& flags) {
   log_plan(course, state);
   if (saved) log::info("resuming after step {}", state.step);
   try {
-    SwarmObjective objective(model, config.micro_batch_tokens);
-    if (state.step < course.total_steps()) objective.check_longest_row(longest_row);
+    SwarmObjective objective(model, config.micro_batch_tokens,
+                             {state.weights, interruption.token()});
+    if (state.step < course.total_steps()) {
+      objective.check_longest_row(longest_row);
+      state.weights = objective.weights();
+    }
     if (!saved && !start.digest) {
       draw_first_values(state.adapter, course.training(), objective, config.training.seed);
     }

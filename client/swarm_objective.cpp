@@ -7,6 +7,7 @@
 
 #include "client/micro_batch.hpp"
 #include "runtime/base/priority.hpp"
+#include "runtime/remote/stoppable.hpp"
 #include "runtime/training/dataset.hpp"
 
 namespace floret {
@@ -32,7 +33,10 @@ public:
     return !empty() && calls_.front().wait_for(Duration::zero()) == std::future_status::ready;
   }
 
-  Answer take() {
+  /// Calls `meanwhile` now and then, which may throw.
+  template <class Meanwhile>
+  Answer take(Meanwhile meanwhile) {
+    while (calls_.front().wait_for(stop_check_period) != std::future_status::ready) meanwhile();
     std::future<Answer> oldest = std::move(calls_.front());
     calls_.pop_front();
     return oldest.get();
@@ -56,8 +60,40 @@ struct SwarmObjective::Local {
   Engine engine;
 };
 
-SwarmObjective::SwarmObjective(LanguageModel& model, int micro_batch_tokens)
-    : model_(model), micro_batch_tokens_(micro_batch_tokens) {
+/// One call's micro-batches, and what they go through.
+struct SwarmObjective::Round {
+  Round(SwarmObjective& objective, const Adapter& adapter, std::span<const Example> examples)
+      : targets(targets_of(examples)),
+        batches(MicroBatch::cut(examples, adapter.ends.prompt(), objective.micro_batch_tokens_)),
+        engine(objective.local().engine),
+        ends(*objective.local().ends),
+        at_once(objective.window()),
+        blocks(objective.blocks_with(adapter, at_once, stop.get_token())) {}
+
+  /// Begins `pass(lengths, input)` for as many more as the window has room for.
+  template <class Answer, class Pass>
+  void send_on(InFlight<Answer>& going, std::size_t done, Pass pass) {
+    for (; begun < std::min(done + at_once, batches.size()); ++begun) {
+      const MicroBatch& batch = batches[begun];
+      going.begin([&batch, pass, input = batch.embed(engine, ends)] {
+        return pass(batch.lengths(), input);
+      });
+    }
+  }
+
+  double targets;
+  std::vector<MicroBatch> batches;
+  Engine& engine;
+  const Ends& ends;
+  std::size_t at_once;
+  std::stop_source stop;
+  RemoteBlocks blocks;
+  std::size_t begun = 0;
+};
+
+SwarmObjective::SwarmObjective(LanguageModel& model, int micro_batch_tokens,
+                               ObjectiveOptions options)
+    : model_(model), micro_batch_tokens_(micro_batch_tokens), options_(std::move(options)) {
   if (micro_batch_tokens < 1) refuse("a micro-batch cannot have {} tokens", micro_batch_tokens);
 }
 
@@ -65,7 +101,9 @@ SwarmObjective::~SwarmObjective() = default;
 
 SwarmObjective::Local& SwarmObjective::local() {
   if (local_) return *local_;
-  const std::vector<Leg> route = model_.blocks().fastest_legs();
+  RemoteBlocks blocks = model_.blocks();
+  blocks.set_pass_options({options_.weights});
+  const std::vector<Leg> route = blocks.fastest_legs(options_.stop_waiting);
   const Model model = model_.local_model(route);
   auto ends = model.load_ends();
   // Only now, so that the threads that keep the connections alive are not held back too.
@@ -84,7 +122,7 @@ RemoteBlocks SwarmObjective::blocks_with(const Adapter& adapter, std::size_t at_
   const ModelCard& card = model_.card();
   RemoteBlocks blocks(model_.swarm(), card, {0, card.num_blocks},
                       RemoteAdapter(adapter.blocks, lineage_));
-  blocks.set_pass_options({local().route_weights, static_cast<int>(at_once), std::move(stop)});
+  blocks.set_pass_options({weights(), static_cast<int>(at_once), std::move(stop)});
   return blocks;
 }
 
@@ -98,69 +136,66 @@ std::size_t SwarmObjective::window() {
   return std::min(2 * (nodes + 1), most);
 }
 
+RouteRequest SwarmObjective::whole_route() {
+  const ModelCard& card = model_.card();
+  return {card.digest, {0, card.num_blocks}, weights(), model_.swarm()->options().allow_mixed};
+}
+
+void SwarmObjective::check_worth_waiting() {
+  if (!options_.stop_waiting.stop_requested()) return;
+  if (!fastest_route(model_.swarm()->peers(), whole_route())) {
+    fail(Fault::gone, "interrupted while some blocks have no node");
+  }
+}
+
 double SwarmObjective::loss(const Adapter& adapter, std::span<const Example> examples) {
-  const double targets = targets_of(examples);
-  const auto batches = MicroBatch::cut(examples, adapter.ends.prompt(), micro_batch_tokens_);
-  auto& [weights, ends, engine] = local();
-  const std::size_t at_once = window();
-  std::stop_source stop;
-  const RemoteBlocks blocks = blocks_with(adapter, at_once, stop.get_token());
+  Round round(*this, adapter, examples);
+  const auto check = [this] { check_worth_waiting(); };
+  const auto forward = [&](std::span<const int> lengths, const Tensor& input) {
+    return round.blocks.forward(lengths, input);
+  };
 
   double total = 0;
-  InFlight<Tensor> going(stop);
-  for (std::size_t begun = 0, done = 0; done < batches.size(); ++done) {
-    for (; begun < std::min(done + at_once, batches.size()); ++begun) {
-      const MicroBatch& batch = batches[begun];
-      going.begin([&, input = batch.embed(engine, *ends)] {
-        return blocks.forward(batch.lengths(), input);
-      });
-    }
-    total += batches[done].loss(engine, *ends, going.take());
+  InFlight<Tensor> going(round.stop);
+  for (std::size_t done = 0; done < round.batches.size(); ++done) {
+    round.send_on(going, done, forward);
+    total += round.batches[done].loss(round.engine, round.ends, going.take(check));
   }
-  return total / targets;
+  return total / round.targets;
 }
 
 Objective::Slope SwarmObjective::slope(const Adapter& adapter, std::span<const Example> examples) {
-  const double targets = targets_of(examples);
-  const auto batches = MicroBatch::cut(examples, adapter.ends.prompt(), micro_batch_tokens_);
-  auto& [weights, ends, engine] = local();
-  const std::size_t at_once = window();
-  std::stop_source stop;
-  const RemoteBlocks blocks = blocks_with(adapter, at_once, stop.get_token());
+  Round round(*this, adapter, examples);
+  const auto check = [this] { check_worth_waiting(); };
 
   Slope slope{.gradient = adapter.zeros()};
-  InFlight<Trace> going(stop);
-  InFlight<Gradients> returning(stop);
-  for (std::size_t begun = 0, turned = 0, done = 0; done < batches.size();) {
-    for (; begun < std::min(done + at_once, batches.size()); ++begun) {
-      const MicroBatch& batch = batches[begun];
-      going.begin(
-          [&, input = batch.embed(engine, *ends)] { return blocks.trace(batch.lengths(), input); });
-    }
+  InFlight<Trace> going(round.stop);
+  InFlight<Gradients> returning(round.stop);
+  for (std::size_t turned = 0, done = 0; done < round.batches.size();) {
+    round.send_on(going, done, std::bind_front(&RemoteBlocks::trace, &round.blocks));
     if (going.empty() || returning.has_answer()) {
-      const Gradients found = returning.take();
+      const Gradients found = returning.take(check);
       for (const auto& [block, values] : found.adapter)
         slope.gradient.blocks[block].values().add(values);
-      batches[done++].add_prompt_gradient(engine, *ends, found.input, slope.gradient.ends.prompt());
+      round.batches[done++].add_prompt_gradient(round.engine, round.ends, found.input,
+                                                slope.gradient.ends.prompt());
       continue;
     }
-    const Trace trace = going.take();
+    const Trace trace = going.take(check);
     const Tensor gradient = Tensor::zeros(trace.output.shape());
-    slope.loss += batches[turned++].loss(engine, *ends, trace.output,
-                                         static_cast<float>(1 / targets), gradient) /
-                  targets;
+    const double sum = round.batches[turned++].loss(
+        round.engine, round.ends, trace.output, static_cast<float>(1 / round.targets), gradient);
+    slope.loss += sum / round.targets;
     if (!std::isfinite(slope.loss)) break;
-    returning.begin([&blocks, trace, gradient] { return blocks.backward(trace, gradient); });
+    returning.begin([&round, trace, gradient] { return round.blocks.backward(trace, gradient); });
   }
   return slope;
 }
 
+std::string SwarmObjective::weights() { return local().route_weights; }
+
 void SwarmObjective::check_longest_row(int tokens) {
-  const ModelCard& card = model_.card();
-  const RouteRequest request{card.digest,
-                             {0, card.num_blocks},
-                             local().route_weights,
-                             model_.swarm()->options().allow_mixed};
+  const RouteRequest request = whole_route();
   const auto has_route = [&](std::span<const Peer> peers) {
     std::vector<Peer> able(peers.begin(), peers.end());
     std::erase_if(able, [&](const Peer& peer) { return peer.info.max_batch_size < tokens; });

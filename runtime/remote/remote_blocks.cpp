@@ -70,6 +70,7 @@ RemoteBlocks::RemoteBlocks(std::shared_ptr<Swarm> swarm, ModelCard model, BlockR
 std::vector<Leg> RemoteBlocks::fastest_legs(const std::stop_token& stop) const {
   const RouteRequest request{.model = model_.digest,
                              .blocks = blocks_,
+                             .weights = pass_options_.weights,
                              .allow_mixed = swarm_->options().allow_mixed,
                              .adapter = adapter_.preloaded()};
   return Recovery(*swarm_, model_, stop).find_route(request, fastest_route).legs;

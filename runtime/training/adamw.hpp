@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "runtime/adapter/adapter.hpp"
 
@@ -12,6 +14,8 @@ struct TrainingState {
   Adapter first_moment = adapter.zeros();
   Adapter second_moment = adapter.zeros();
   std::int64_t step = 0;
+  /// The nodes' weight type, once it is known.
+  std::optional<std::string> weights = std::nullopt;
 };
 
 /// One step of torch.optim.AdamW, with its default betas and epsilon.

@@ -79,6 +79,7 @@ void write_state(const fs::path& file, const TrainingState& state, const RunIden
                     {"model", run.model_digest},
                     {"data", run.data_digest},
                     {"settings", nlohmann::json(run.recipe).dump()}};
+  if (state.weights) metadata["weights"] = *state.weights;
   CheckedFile{tensors_of(state), std::move(metadata)}.write(file);
 }
 
@@ -91,6 +92,7 @@ TrainingState read_state(const fs::path& file, const Adapter& layout, const RunI
   check_same_run(file, metadata, run);
 
   TrainingState state{.adapter = layout.zeros(), .step = parse_integer(metadata["step"])};
+  if (metadata.contains("weights")) state.weights = printable(metadata["weights"], 20);
   for (const auto& [name, tensor] : tensors_of(state)) {
     if (tensors[name].shape() != tensor.shape()) refuse_damaged(file, name + " has another size");
     std::ranges::copy(tensors[name].bytes(), tensor.bytes().begin());

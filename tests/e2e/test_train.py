@@ -190,6 +190,29 @@ def test_a_trainer_that_is_stopped_and_killed_resumes_to_the_same_end(served, mo
     assert_alike(run, reference)
 
 
+def test_one_interrupt_ends_a_trainer_that_waits_for_nodes(swarm, model, data):
+    _, victim = swarm.serve(model, ["0:2", "2:4"], **BRISK)
+    run = Run(swarm, model, data, steps=100_000, checkpoint_every=1)
+    trainer = run.start()
+    wait_for("step 2", lambda: len(run.metrics()) >= 2)
+    victim.kill()
+    assert any("waiting for nodes" in line for line in trainer.stderr)
+    trainer.send_signal(signal.SIGINT)
+    errors = finish(trainer, 1)
+    assert "interrupted while some blocks have no node" in errors
+    assert f"the checkpoint of step {run.saved_step()} is kept" in errors
+
+
+def test_a_resumed_run_keeps_to_its_nodes_weight_type(served, swarm, model, data):
+    Run(served, model, data).train()
+    swarm.serve(model, ["0:4"], weights="int8", **BRISK)
+    run = Run(swarm, model, data, resume=True, steps=6)
+    assert "in f32; --allow-mixed would use other weights" in run.train(1, timeout="2s")
+    assert run.saved_step() == 4
+    run.train(allow_mixed=True)
+    assert run.saved_step() == 6
+
+
 class CutOffNode(WiredNode):
     """Its fuse counts what it sends, so it dies with an answer half given."""
 
