@@ -76,7 +76,7 @@ void run_cluster_up(const ClusterFlags& flags) {
     return;
   }
   for (Steward steward(cluster.file, cluster.fleet, plan);; steward.await_change()) {
-    steward.settle();
+    steward.settle(flags.watch ? Duration::max() : flags.timeout);
     const std::vector<std::string> troubles = steward.troubles();
     if (steward.unserved_models().empty()) announce(cluster);
     if (!flags.watch && !troubles.empty()) fail(Fault::gone, "{}", joined(troubles));
@@ -97,7 +97,7 @@ void run_cluster_status(const ClusterFlags& flags) {
 void run_cluster_down(const ClusterFlags& flags) {
   Cluster cluster(flags.path, Fleet::Surveys::skip);
   const std::vector<Address> entrances = cluster.fleet.entrances();
-  stop_all_nodes(cluster.fleet);
+  stop_all_nodes(cluster.fleet, flags.timeout);
   amend_saved_peers(SwarmKey::load(cluster.credentials.swarm_key), {}, entrances);
   if (const auto troubles = cluster.fleet.troubles(); !troubles.empty()) {
     fail(Fault::gone, "not everything has stopped cleanly: {}", joined(troubles));

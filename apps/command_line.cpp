@@ -253,6 +253,11 @@ void add_cluster(CLI::App& app, Command& chosen) {
         ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
     return added;
   };
+  const auto add_timeout = [](const std::pair<CLI::App&, ClusterFlags&>& added) {
+    return add_flag(added.first, "--timeout", "TIME",
+                    "Give up when no node gets further for so long (default: 30m)",
+                    [&flags = added.second](Text v) { flags.timeout = parse_duration(v); });
+  };
   const auto init = add("init", "Make a cluster's credentials", [](const ClusterFlags& flags) {
     run_cluster_init(flags.path, flags.renew);
   });
@@ -261,12 +266,13 @@ void add_cluster(CLI::App& app, Command& chosen) {
   const auto up = add("up", "Make the agents run what the file says", run_cluster_up);
   CLI::Option* dry_run = up.first.add_flag("--dry-run", up.second.dry_run, "Only print the plan");
   up.first.add_flag("--json", up.second.json, "Print that as JSON")->needs(dry_run);
+  CLI::Option* timeout = add_timeout(up);
   up.first.add_flag("--watch", up.second.watch, "Stay, and replace the blocks of a lost machine")
-      ->excludes(dry_run);
+      ->excludes(dry_run, timeout);
 
   const auto status = add("status", "Show each agent and node", run_cluster_status);
   status.first.add_flag("--json", status.second.json, "Print JSON");
-  add("down", "Drain and stop every node", run_cluster_down);
+  add_timeout(add("down", "Drain and stop every node", run_cluster_down));
 }
 
 void add_small_commands(CLI::App& app, Command& chosen) {

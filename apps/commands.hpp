@@ -116,6 +116,7 @@ struct AgentFlags {
 
 struct ClusterFlags {
   std::filesystem::path path;
+  Duration timeout = std::chrono::minutes(30);
   bool dry_run = false;
   bool watch = false;
   bool renew = false;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
+#include "runtime/base/error.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/base/text.hpp"
 
@@ -41,6 +44,7 @@ NodeNews::Lines NodeNews::gather(std::span<const Machine> machines) {
 
 void NodeNews::tell(std::span<const Machine> machines) {
   Lines now = gather(machines);
+  if (now != told_) last_news_ = Clock::now();
   for (const auto& [node, line] : told_) {
     const bool agent_answers = std::ranges::any_of(
         machines,
@@ -55,6 +59,18 @@ void NodeNews::tell(std::span<const Machine> machines) {
     }
   }
   told_ = std::move(now);
+}
+
+void NodeNews::check_not_stalled(Duration timeout) const {
+  if (Clock::now() - last_news_ < timeout) return;
+  std::vector<std::string> awaited;
+  for (const auto& [node, line] : told_) {
+    if (line.is_awaited) awaited.push_back(fmt::format("{}: {}", line.subject, line.condition));
+  }
+  if (awaited.empty()) return;
+  fail(Fault::gone,
+       "no node has got further in {} ({}); the agents go on, so run this again or raise --timeout",
+       format_duration(timeout), fmt::join(awaited, "; "));
 }
 
 }  // namespace floret

@@ -19,12 +19,16 @@ public:
   explicit NodeNews(std::span<const Machine> machines) : told_(gather(machines)) {}
 
   void tell(std::span<const Machine> machines);
+  /// Fails, naming the nodes that are waited for, if there has been no news for that long.
+  void check_not_stalled(Duration timeout) const;
 
 private:
   struct Line {
     std::string subject;
     std::string condition;
     bool is_awaited = false;
+
+    bool operator==(const Line&) const = default;
   };
   using Lines = std::map<std::pair<Address, std::string>, Line>;
 
@@ -32,6 +36,7 @@ private:
 
   Lines told_;
   Time reminded_ = Clock::now();
+  Time last_news_ = Clock::now();
 };
 
 }  // namespace floret

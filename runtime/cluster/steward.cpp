@@ -33,12 +33,13 @@ Steward::Steward(const ClusterFile& cluster, Fleet& fleet, Plan plan)
   }
 }
 
-void Steward::settle() {
+void Steward::settle(Duration timeout) {
   for (;; std::this_thread::sleep_for(between_steps)) {
     look();
     const Steps steps = next_steps(plan_, fleet_.machines());
     if (steps.is_settled) return;
     take(steps);
+    news_.check_not_stalled(timeout);
   }
 }
 
@@ -120,7 +121,7 @@ std::vector<std::string> Steward::unserved_models() const {
   return models;
 }
 
-void stop_all_nodes(Fleet& fleet) {
+void stop_all_nodes(Fleet& fleet, Duration timeout) {
   NodeNews news(fleet.machines());
   for (bool any_is_left = true; any_is_left; std::this_thread::sleep_for(between_steps)) {
     fleet.refresh();
@@ -132,6 +133,7 @@ void stop_all_nodes(Fleet& fleet) {
         if (node.condition != Condition::stopping) stop(fleet, machine.entry.address, node.order);
       }
     }
+    news.check_not_stalled(timeout);
   }
 }
 

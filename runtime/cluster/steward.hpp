@@ -12,8 +12,8 @@ class Steward {
 public:
   Steward(const ClusterFile& cluster, Fleet& fleet, Plan plan);
 
-  /// Returns when nothing is left that it may do.
-  void settle();
+  /// Returns when nothing is left that it may do. Fails once no node has got further for `timeout`.
+  void settle(Duration timeout);
   /// Returns once an agent has come or gone, or a node has failed or recovered.
   void await_change();
   /// What keeps the cluster from being as its file says.
@@ -36,7 +36,7 @@ private:
   NodeNews news_;
 };
 
-/// Drains and stops every node, and waits for that.
-void stop_all_nodes(Fleet& fleet);
+/// Drains and stops every node, and waits for that as `settle` does.
+void stop_all_nodes(Fleet& fleet, Duration timeout);
 
 }  // namespace floret
