@@ -95,7 +95,7 @@ def test_an_adapter_by_folder_and_by_name(shell, model):
 
 
 def test_perplexity(shell, reference):
-    command = example("docs/protocol.md", "floret perplexity")
+    command = example("docs/performance.md", "floret perplexity")
     shell.type(f"floret serve {SMOLLM} &")
     (printed,) = shell.run(command)
 
