@@ -13,8 +13,4 @@ nlohmann::json parse_json(std::string_view text, std::string_view source);
 /// may have only a few thousand.
 nlohmann::ordered_json parse_ordered_json(std::string_view text, std::string_view source);
 
-/// The same for a file that a person wrote: it may have comments, a byte-order mark or be UTF-16,
-/// and a key that stands twice is refused.
-nlohmann::json parse_typed_json(std::string_view bytes, std::string_view source);
-
 }  // namespace floret

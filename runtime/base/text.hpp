@@ -15,9 +15,6 @@ std::string lower_case(std::string_view text);
 /// The non-empty pieces between any of the separators.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
-/// A file as an editor saved it, as UTF-8: without a byte-order mark, and converted from UTF-16.
-std::string decode_text(std::string_view bytes);
-
 /// Text from a peer, made safe to print: bounded, valid UTF-8, and without control characters.
 std::string printable(std::string_view text, std::size_t limit);
 

@@ -1,14 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
-#include <optional>
-#include <span>
 #include <string>
 #include <string_view>
-#include <utility>
-
-#include <nlohmann/json_fwd.hpp>
 
 // Settings that are both a command's flags and the keys of its JSON config file.
 namespace floret {
@@ -46,27 +40,9 @@ struct ConfigOverride {
 /// "--num-blocks" for num_blocks.
 std::string flag_for(std::string_view key);
 
-/// Two keys that say one thing in different ways. Either as a flag replaces both in the file.
-using Rivals = std::pair<std::string_view, std::string_view>;
-
-/// The file, with its paths made absolute, and the flags over it. Every value is tried on
-/// `scratch`, so that an error names the file or the flag.
-nlohmann::json merge_settings(std::span<const Option> scratch,
-                              const std::optional<std::filesystem::path>& file,
-                              std::span<const ConfigOverride> flags, Rivals rivals);
-
-/// One object of a file in `folder`, tried on `scratch`: flat, without nulls, and with its paths
-/// made absolute.
-nlohmann::json check_settings(std::span<const Option> scratch, const nlohmann::json& object,
-                              std::string_view source, const std::filesystem::path& folder);
-
-/// Refuses a wrong value, and an unknown key with the nearest one.
-void apply_settings(std::span<const Option> options, const nlohmann::json& settings,
-                    std::string_view source);
-
 int parse_within(std::string_view text, int least, int most);
 double parse_number(std::string_view text);
-/// "on" or "off", which a file may also write as true or false.
+/// "on" or "off", or "true" or "false", in any case.
 bool parse_switch(std::string_view text);
 
 }  // namespace floret

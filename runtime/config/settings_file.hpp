@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
+#include <utility>
 
 #include "runtime/base/typed_json.hpp"
 #include "runtime/config/options.hpp"
@@ -19,5 +21,14 @@ void apply_settings(std::span<const Option> options, const TypedJson& object);
 /// made absolute.
 nlohmann::json check_settings(std::span<const Option> scratch, const TypedJson& object,
                               const std::filesystem::path& folder);
+
+/// Two keys that say one thing in different ways. Either as a flag replaces both in the file.
+using Rivals = std::pair<std::string_view, std::string_view>;
+
+/// The file, with its paths made absolute, and the flags over it. Every value is tried on
+/// `scratch`, so that an error names the file or the flag.
+nlohmann::json merge_settings(std::span<const Option> scratch,
+                              const std::optional<std::filesystem::path>& file,
+                              std::span<const ConfigOverride> flags, Rivals rivals);
 
 }  // namespace floret
