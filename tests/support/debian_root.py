@@ -26,11 +26,11 @@ def outside_settings():
     return apt, {name: os.environ[name] for name in names if name in os.environ}
 
 
-def bootstrap(folder):
+def bootstrap(folder, packages=("dbus", "sudo", "systemd-sysv")):
     apt, _ = outside_settings()
     apt += ['APT::Get::Assume-Yes "true"', 'APT::Install-Recommends "false"']
     as_root(
-        *["mmdebstrap", "--quiet", "--variant=apt", "--include=dbus,sudo,systemd-sysv"],
+        *["mmdebstrap", "--quiet", "--variant=apt", f"--include={','.join(packages)}"],
         *[f"--aptopt={option}" for option in apt],
         '--customize-hook=chroot "$1" useradd --create-home user',
         '--customize-hook=echo "user ALL=(ALL) NOPASSWD: ALL" >"$1/etc/sudoers.d/user"',
@@ -40,7 +40,7 @@ def bootstrap(folder):
     )
 
 
-def run_script(prefix, script, variables):
+def run_script(prefix, script, variables, patience=LONGEST_SCRIPT):
     """Returns what it printed, without waiting for what it left in the background."""
     settings = [f"{name}={value}" for name, value in variables.items()]
     user = ["/usr/sbin/runuser", "--user=user", "--", "env", "-i", f"--chdir={HOME}"]
@@ -51,7 +51,7 @@ def run_script(prefix, script, variables):
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=errors,
-            timeout=LONGEST_SCRIPT,
+            timeout=patience,
         )
         output.seek(0)
         errors.seek(0)
@@ -74,11 +74,11 @@ class DebianRoot:
         ]
         self.install("sudo apt-get update")
 
-    def install(self, script, **variables):
+    def install(self, script, patience=LONGEST_SCRIPT, **variables):
         # Its /tmp is in memory, and too small for PyTorch's wheels.
         variables |= {"TMPDIR": "/var/tmp", "PIP_CERT": "/srv/authorities.crt"}
         variables |= outside_settings()[1]
-        return run_script([*self._nspawn, "--resolv-conf=replace-host"], script, variables)
+        return run_script([*self._nspawn, "--resolv-conf=replace-host"], script, variables, patience)
 
     @contextlib.contextmanager
     def booted(self):
