@@ -1,10 +1,9 @@
 #include "runtime/hub/waiting.hpp"
 
 #include <cerrno>
-#include <condition_variable>
-#include <mutex>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/sleep.hpp"
 
 namespace floret {
 
@@ -13,9 +12,7 @@ void check_not_stopped(std::stop_token stop) {
 }
 
 void pause_for(Duration duration, std::stop_token stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, duration, [] { return false; });
+  sleep_unless_stopped(duration, stop);
   check_not_stopped(stop);
 }
 

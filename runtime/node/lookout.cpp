@@ -1,10 +1,10 @@
 #include "runtime/node/lookout.hpp"
 
 #include <algorithm>
-#include <condition_variable>
 
 #include "runtime/base/contains.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/sleep.hpp"
 #include "runtime/discovery/contact.hpp"
 #include "runtime/discovery/directory.hpp"
 #include "runtime/discovery/revision.hpp"
@@ -250,10 +250,6 @@ std::vector<NodeRecord> Lookout::ask_directly(std::span<const NodeRecord> nodes)
   return records;
 }
 
-void Lookout::pause(Duration duration) const {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop_, duration, [] { return false; });
-}
+void Lookout::pause(Duration duration) const { sleep_unless_stopped(duration, stop_); }
 
 }  // namespace floret

@@ -1,9 +1,9 @@
 #include "runtime/remote/recovery.hpp"
 
 #include <algorithm>
-#include <condition_variable>
 
 #include "runtime/base/log.hpp"
+#include "runtime/base/sleep.hpp"
 #include "runtime/serving/checks.hpp"
 
 namespace floret {
@@ -171,10 +171,7 @@ Time Recovery::deadline() {
 }
 
 void Recovery::pause() {
-  std::mutex unshared;
-  std::unique_lock lock(unshared);
-  std::condition_variable_any().wait_for(lock, stop_, std::min(next_pause_, time_left()),
-                                         [] { return false; });
+  sleep_unless_stopped(std::min(next_pause_, time_left()), stop_);
   next_pause_ = std::clamp<Duration>(2 * next_pause_, 10ms, 500ms);
 }
 
