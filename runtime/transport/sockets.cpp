@@ -1,10 +1,11 @@
 #include "runtime/transport/sockets.hpp"
 
+#include "runtime/wire/frame.hpp"
+
 namespace floret {
 namespace {
 
 constexpr int packets_in_flight = 16;
-constexpr std::int64_t max_frame_bytes = 1 << 20;
 constexpr std::size_t max_frames = 32;
 
 }  // namespace
@@ -13,7 +14,7 @@ zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type) {
   zmq::socket_t socket(context, type);
   socket.set(zmq::sockopt::sndhwm, packets_in_flight);
   socket.set(zmq::sockopt::rcvhwm, packets_in_flight);
-  socket.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
+  socket.set(zmq::sockopt::maxmsgsize, static_cast<std::int64_t>(wire_size(max_frame_bytes)));
   socket.set(zmq::sockopt::linger, 200);  // Long enough for last words to leave.
   return socket;
 }

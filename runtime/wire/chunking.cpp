@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/wire/frame.hpp"
+
 namespace floret {
 namespace {
 
@@ -72,6 +74,10 @@ Parcel::Parcel(const Message& message) {
   }
   chunked = envelope.chunked = payload_size(envelope) > chunk_bytes;
   frames.push_back(encode_envelope(envelope));
+  // A step's route can grow as it is handed on, and the connection carries others' steps too.
+  if (frames.front().size() > max_frame_bytes) {
+    refuse("a message's envelope passes its limit of {}", format_size(max_frame_bytes));
+  }
   for (std::size_t i = 0; i < message.tensors.size(); ++i) {
     frames.push_back(encode_tensor(message.tensors[i], envelope.tensors[i].encoding));
   }

@@ -7,6 +7,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
+#include "runtime/wire/frame.hpp"
 #include "runtime/wire/record.hpp"
 
 // Reading and writing the fields that several schemas share. Readers refuse what is out of range,
@@ -19,10 +20,9 @@ using Bytes = flatbuffers::Vector<std::uint8_t>;
 /// Null unless the buffer is sound. Its address must be aligned, as a std::string's is.
 template <class Table>
 const Table* verified(const std::string& buffer, const char* identifier = nullptr) {
-  constexpr std::size_t max_bytes = 1U << 20U;
   constexpr unsigned max_depth = 8;
   constexpr unsigned max_tables = 2 * max_model_depth;
-  if (buffer.size() > max_bytes) return nullptr;
+  if (buffer.size() > max_frame_bytes) return nullptr;
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(buffer.data());
   flatbuffers::Verifier verifier(bytes, buffer.size(), max_depth, max_tables);
   return verifier.VerifyBuffer<Table>(identifier) ? flatbuffers::GetRoot<Table>(bytes) : nullptr;

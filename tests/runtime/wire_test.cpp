@@ -434,6 +434,8 @@ TEST_CASE("a message past the limit is refused before it is read or sent") {
   }
   const Tensor unbacked(DType::f32, {most + 1}, nullptr);
   check_fails(Fault::mistake, "limit", [&] { return Parcel({1, Result{}, {unbacked}}); });
+  const Step far{.onward = std::vector(4000, Hop{{{std::string(250, 'a'), 1}}})};
+  check_fails(Fault::mistake, "envelope", [&] { return Parcel({0, far}); });
 }
 
 TEST_CASE("an envelope that is foreign or out of range is refused") {
