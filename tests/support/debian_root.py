@@ -78,7 +78,9 @@ class DebianRoot:
         # Its /tmp is in memory, and too small for PyTorch's wheels.
         variables |= {"TMPDIR": "/var/tmp", "PIP_CERT": "/srv/authorities.crt"}
         variables |= outside_settings()[1]
-        return run_script([*self._nspawn, "--resolv-conf=replace-host"], script, variables, patience)
+        return run_script(
+            [*self._nspawn, "--resolv-conf=replace-host"], script, variables, patience
+        )
 
     @contextlib.contextmanager
     def booted(self):
