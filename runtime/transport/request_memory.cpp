@@ -24,7 +24,8 @@ struct RequestMemory::Account {
   }
 
   void remove(const PeerId& peer, std::size_t bytes) {
-    if ((by_peer[peer] -= bytes) == 0) by_peer.erase(peer);
+    by_peer[peer] -= bytes;
+    if (by_peer[peer] == 0) by_peer.erase(peer);
     total -= bytes;
   }
 };

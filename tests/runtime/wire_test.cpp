@@ -169,10 +169,10 @@ std::string naming_tensors(std::vector<TensorHeader> tensors, bool chunked = fal
 }
 
 /// A ping, with the only byte that has one value set to another.
-std::string edited_ping(char from, char to) {
+std::string edited_ping(int from, int to) {
   std::string bytes = encode_envelope({7, Ping{}});
   REQUIRE(std::ranges::count(bytes, from) == 1);
-  std::ranges::replace(bytes, from, to);
+  std::ranges::replace(bytes, static_cast<char>(from), static_cast<char>(to));
   return bytes;
 }
 
