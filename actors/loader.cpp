@@ -10,28 +10,6 @@
 namespace floret {
 namespace {
 
-Footprint footprint_of(const Model& model, const std::shared_ptr<const Checkpoint>& checkpoint,
-                       std::uint64_t expert_bytes) {
-  Footprint footprint{model.shape(), model.block_bytes(), model.page_bytes(), {}, expert_bytes};
-  for (const WeightType type : {WeightType::int8, WeightType::int4}) {
-    const std::size_t bytes = Model(checkpoint, {type}).block_bytes();
-    if (bytes < model.block_bytes()) footprint.smaller_blocks.emplace_back(type, bytes);
-  }
-  return footprint;
-}
-
-/// Of a token that passes through every device's share. Zero if that of one is.
-float speed_over(const MemoryPlan& plan, const std::function<float(int)>& speed_of) {
-  float seconds = 0;
-  for (int device = 0; device < std::ssize(plan.shares); ++device) {
-    if (plan.shares[device].blocks == 0) continue;
-    const float speed = speed_of(device);
-    if (speed == 0) return 0;
-    seconds += static_cast<float>(plan.shares[device].blocks) / speed;
-  }
-  return static_cast<float>(plan.blocks()) / seconds;
-}
-
 class Loader {
 public:
   using Handle = LoaderActor;
@@ -150,7 +128,7 @@ private:
     const MemoryPlan plan = plan_memory(config, footprint_of(opened, checkpoint, expert_bytes()),
                                         free_memory_of(context_->devices));
     const Arithmetic arithmetic = arithmetic_of(opened, config);
-    const float speed = speed_over(plan, [&](int device) {
+    const float speed = plan.speed([&](int device) {
       return speed_cache_of(models[device], card, config).load().value_or(0);
     });
     const std::vector<NamedAdapter> adapters = open_adapters(opened, *checkpoint);
@@ -175,7 +153,7 @@ private:
     const NodeRecord self = context_->status.record();
     if (!self.model || self.blocks_per_second > 0) return self.blocks_per_second;
     const std::vector<DeviceRange> ranges = context_->roster->shares.split(blocks);
-    return speed_over(context_->find(&Roster::plan), [&](int device) {
+    return context_->find(&Roster::plan).speed([&](int device) {
       const BlockRange own = std::ranges::find(ranges, device, &DeviceRange::device)->blocks;
       const Model model = context_->model_for(own.begin);
       const float speed = measure_speed(model, context_->weights(own));

@@ -81,6 +81,16 @@ std::vector<DeviceMemory> free_memory_of(std::span<const ComputeOptions> devices
   return memory;
 }
 
+Footprint footprint_of(const Model& model, const std::shared_ptr<const Checkpoint>& checkpoint,
+                       std::uint64_t expert_bytes) {
+  Footprint footprint{model.shape(), model.block_bytes(), model.page_bytes(), {}, expert_bytes};
+  for (const WeightType type : {WeightType::int8, WeightType::int4}) {
+    const std::size_t bytes = Model(checkpoint, {type}).block_bytes();
+    if (bytes < model.block_bytes()) footprint.smaller_blocks.emplace_back(type, bytes);
+  }
+  return footprint;
+}
+
 // Which GPUs a node uses, or how many, makes it no worse a stand-in for another.
 Arithmetic arithmetic_of(const Model& model, const NodeConfig& config) {
   const bool is_tuned = model.options().kernels == Kernels::tuned;

@@ -15,6 +15,10 @@ std::vector<ComputeOptions> usable_devices(const NodeConfig& config);
 /// Of each of those, as it is now.
 std::vector<DeviceMemory> free_memory_of(std::span<const ComputeOptions> devices);
 
+/// With what the checkpoint's blocks would take in smaller types, for advice.
+Footprint footprint_of(const Model& model, const std::shared_ptr<const Checkpoint>& checkpoint,
+                       std::uint64_t expert_bytes);
+
 Arithmetic arithmetic_of(const Model& model, const NodeConfig& config);
 /// For the model on its own device.
 SpeedCache speed_cache_of(const Model& model, const ModelCard& card, const NodeConfig& config);

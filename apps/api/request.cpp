@@ -1,9 +1,9 @@
 #include "apps/api/request.hpp"
 
-#include <charconv>
 #include <climits>
 
 #include "runtime/base/json.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/model/token_ids.hpp"
 
@@ -21,9 +21,8 @@ std::map<TokenId, double> read_bias(Parameters& body, int vocab_size) {
   if (given.is_null()) return bias;
   if (!given.is_object()) reject("logit_bias", "must be an object");
   for (const auto& [key, value] : given.items()) {
-    TokenId id = -1;
-    const char* end = key.data() + key.size();
-    if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id >= vocab_size) {
+    const TokenId id = as_number<TokenId>(key).value_or(-1);
+    if (id < 0 || id >= vocab_size) {
       reject("logit_bias", "takes token ids below {}, not '{}'", vocab_size, printable(key, 40));
     }
     if (!value.is_number() || std::abs(value.get<double>()) > 100) {

@@ -42,7 +42,7 @@ http::Response explain(int status, const std::string& cause) {
 Service::Service(const Address& listen, Gate gate, int max_concurrent, std::shared_ptr<Swarm> swarm,
                  std::vector<ServedModel> models)
     : gate_(std::move(gate)),
-      admission_(max_concurrent),
+      seating_(max_concurrent),
       swarm_(std::move(swarm)),
       models_(std::move(models)),
       started_(std::time(nullptr)),
@@ -67,7 +67,7 @@ std::optional<http::Response> Service::screen(const http::Request& request) try 
     response.headers.emplace_back("Allow", "POST");
     return response;
   }
-  admission_.check(request.client);
+  seating_.check(request.client);
   return std::nullopt;
 } catch (const std::exception& error) {
   return ApiError::of(error).response();
@@ -81,7 +81,7 @@ void Service::route(http::Request request, const http::Reply& reply) try {
   }
   workers_.remove_if(
       [](const auto& worker) { return worker.wait_for(0s) == std::future_status::ready; });
-  auto places = std::make_unique<Admission::Places>(admission_, request.client);
+  auto places = std::make_unique<Seating::Places>(seating_, request.client);
   workers_.push_back(std::async(std::launch::async, &Service::work_on, this, *endpoint,
                                 std::move(request), reply, std::move(places)));
 } catch (const std::exception& error) {
@@ -124,7 +124,7 @@ CompletionRequest Service::understand(Endpoint endpoint, std::string_view body,
 
 // Places are given back before the last byte is sent, so a client's next request finds them free.
 void Service::work_on(Endpoint endpoint, http::Request request, const http::Reply& reply,
-                      std::unique_ptr<Admission::Places> places) try {
+                      std::unique_ptr<Seating::Places> places) try {
   const CompletionRequest wanted =
       understand(endpoint, std::exchange(request.body, {}), reply.client_gone());
   // Before anything is made for each choice, since a list of prompts can ask for millions.
@@ -143,7 +143,7 @@ void Service::work_on(Endpoint endpoint, http::Request request, const http::Repl
     answer.fail(error);
   }
   // Tens of megabytes that a crowd's logits took would otherwise stay with the process.
-  if (admission_.is_idle()) ::malloc_trim(0);
+  if (seating_.is_idle()) ::malloc_trim(0);
 } catch (const std::exception& error) {
   places.reset();
   reply.send(ApiError::of(error).response());

@@ -4,9 +4,9 @@
 #include <list>
 #include <mutex>
 
-#include "apps/api/admission.hpp"
 #include "apps/api/gate.hpp"
 #include "apps/api/request.hpp"
+#include "apps/api/seating.hpp"
 #include "runtime/http/server.hpp"
 
 namespace floret::api {
@@ -28,10 +28,10 @@ private:
   CompletionRequest understand(Endpoint endpoint, std::string_view body,
                                const std::stop_token& client_gone);
   void work_on(Endpoint endpoint, http::Request request, const http::Reply& reply,
-               std::unique_ptr<Admission::Places> places);
+               std::unique_ptr<Seating::Places> places);
 
   Gate gate_;
-  Admission admission_;
+  Seating seating_;
   std::shared_ptr<Swarm> swarm_;
   std::vector<ServedModel> models_;
   std::int64_t started_;

@@ -1,17 +1,14 @@
 #include "runtime/base/format_version.hpp"
 
-#include <charconv>
-
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/version.hpp"
 
 namespace floret {
 namespace {
 
 /// 0 if there is none.
-std::uint64_t leading_number(std::string_view text) {
-  std::uint64_t number = 0;
-  std::from_chars(text.begin(), text.end(), number);
-  return number;
+std::uint64_t version_in(std::string_view text) {
+  return leading_number<std::uint64_t>(text).value_or(0);
 }
 
 }  // namespace
@@ -23,7 +20,7 @@ LaterFormat::LaterFormat(std::string_view what, std::uint64_t found, std::uint64
                         what, found, release_version(), newest)) {}
 
 void refuse_later_version(std::string_view what, std::string_view text, std::uint64_t newest) {
-  if (const std::uint64_t found = leading_number(text); found > newest) {
+  if (const std::uint64_t found = version_in(text); found > newest) {
     throw LaterFormat(what, found, newest);
   }
 }
@@ -31,7 +28,7 @@ void refuse_later_version(std::string_view what, std::string_view text, std::uin
 void refuse_later_label(std::string_view what, std::string_view text, std::string_view label) {
   const std::string_view name = label.substr(0, label.find_first_of("0123456789"));
   if (!text.starts_with(name)) return;
-  refuse_later_version(what, text.substr(name.size()), leading_number(label.substr(name.size())));
+  refuse_later_version(what, text.substr(name.size()), version_in(label.substr(name.size())));
 }
 
 }  // namespace floret

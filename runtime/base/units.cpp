@@ -8,6 +8,7 @@
 #include <span>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
 
 namespace floret {
@@ -48,10 +49,9 @@ std::optional<std::int64_t> parse_quantity(std::string_view text, std::span<cons
 }  // namespace
 
 std::int64_t parse_integer(std::string_view text) {
-  std::int64_t number = 0;
-  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{} || rest != text.end()) refuse("'{}' is not a whole number", text);
-  return number;
+  const auto number = as_number<std::int64_t>(text);
+  if (!number) refuse("'{}' is not a whole number", text);
+  return *number;
 }
 
 std::uint64_t parse_size(std::string_view text) {

@@ -1,9 +1,9 @@
 #include "runtime/config/options.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/units.hpp"
 
@@ -22,10 +22,9 @@ int parse_within(std::string_view text, int least, int most) {
 }
 
 double parse_number(std::string_view text) {
-  double number = 0;
-  const auto [rest, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{} || rest != text.end()) refuse("'{}' is not a number", text);
-  return number;
+  const auto number = as_number<double>(text);
+  if (!number) refuse("'{}' is not a number", text);
+  return *number;
 }
 
 bool parse_switch(std::string_view text) {

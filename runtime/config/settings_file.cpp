@@ -94,6 +94,11 @@ Settings settings_in(Options options, const TypedJson& object) {
   return settings;
 }
 
+void apply_each(Options options, const Settings& settings) {
+  for (const auto& [name, setting] : settings)
+    apply_value(options, name, setting.value, setting.place);
+}
+
 std::string anchored(const std::string& text, bool may_be_hub_id,
                      const std::filesystem::path& folder) {
   if (const auto home = text.starts_with("~/") ? environment("HOME") : std::nullopt)
@@ -128,15 +133,14 @@ TypedJson read_settings_file(const std::filesystem::path& file) {
 }
 
 void apply_settings(Options options, const TypedJson& object) {
-  for (const auto& [name, setting] : settings_in(options, object)) {
-    apply_value(options, name, setting.value, setting.place);
-  }
+  apply_each(options, settings_in(options, object));
 }
 
 json check_settings(Options scratch, const TypedJson& object, const std::filesystem::path& folder) {
-  apply_settings(scratch, object);
+  const Settings settings = settings_in(scratch, object);
+  apply_each(scratch, settings);
   json flat = json::object();
-  for (const auto& [name, setting] : settings_in(scratch, object)) {
+  for (const auto& [name, setting] : settings) {
     if (!setting.value.is_null()) flat[name] = setting.value;
   }
   anchor_paths(scratch, flat, folder);

@@ -1,6 +1,5 @@
 #include "runtime/experts/expert_store.hpp"
 
-#include <charconv>
 #include <ranges>
 
 #include <fcntl.h>
@@ -9,6 +8,7 @@
 #include "runtime/base/error.hpp"
 #include "runtime/base/folder_lock.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/checkpoint/checked_file.hpp"
 
 namespace floret {
@@ -20,12 +20,6 @@ constexpr std::uint64_t format_version = 1;
 constexpr std::size_t files_kept = 3;
 constexpr std::string_view whole_ending = ".safetensors";
 constexpr std::string_view damaged_ending = ".damaged";
-
-std::optional<std::uint64_t> read_count(std::string_view text) {
-  std::uint64_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  return error == std::errc() && end == text.end() ? std::optional(count) : std::nullopt;
-}
 
 std::optional<ExpertUid> read_uid(const std::string& name) try {
   return ExpertUid::parse(name);
@@ -39,7 +33,7 @@ std::map<std::uint64_t, fs::path> files_in(const fs::path& folder, std::string_v
   std::map<std::uint64_t, fs::path> files;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
-    const auto number = read_count(entry.path().stem().native());
+    const auto number = as_number<std::uint64_t>(entry.path().stem().native());
     if (number && entry.path().extension() == ending) files[*number] = entry.path();
   }
   if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
@@ -75,7 +69,7 @@ std::optional<ExpertState> read_state(const fs::path& file) {
   }
   contents.refuse_if_later(file, format_version);
   if (!contents.is_whole()) return damaged("its checksum is wrong");
-  const auto updates = read_count(contents.metadata["updates"]);
+  const auto updates = as_number<std::uint64_t>(contents.metadata["updates"]);
   if (!updates) return damaged("it is not an expert's checkpoint");
   return ExpertState{*updates, std::move(contents.tensors)};
 }

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
 
 namespace floret {
@@ -16,10 +17,9 @@ constexpr std::int64_t vast = 1LL << 40U;
 
 /// Written without a sign or leading zeros.
 std::optional<int> read_number(std::string_view text, int most) {
-  const auto is_digit = [](unsigned char c) { return std::isdigit(c) != 0; };
-  if (text.empty() || text.size() > 7 || !std::ranges::all_of(text, is_digit)) return std::nullopt;
-  const int number = std::stoi(std::string(text));
-  return number <= most && std::to_string(number) == text ? std::optional(number) : std::nullopt;
+  const int number = as_number<int>(text).value_or(-1);
+  const bool is_plain = number >= 0 && std::to_string(number) == text;
+  return is_plain && number <= most ? std::optional(number) : std::nullopt;
 }
 
 /// The name, and then what follows each dot. Empty if the text has no such form.

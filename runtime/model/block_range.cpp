@@ -1,19 +1,15 @@
 #include "runtime/model/block_range.hpp"
 
-#include <charconv>
-
 #include "runtime/base/error.hpp"
+#include "runtime/base/numbers.hpp"
 
 namespace floret {
 
 BlockRange BlockRange::parse(std::string_view text) {
-  BlockRange range;
-  const auto first = std::from_chars(text.begin(), text.end(), range.begin);
-  if (first.ec == std::errc{} && first.ptr != text.end() && *first.ptr == ':') {
-    const auto last = std::from_chars(first.ptr + 1, text.end(), range.end);
-    if (last.ec == std::errc{} && last.ptr == text.end() && range.begin >= 0 && !range.empty()) {
-      return range;
-    }
+  if (const std::size_t colon = text.find(':'); colon != std::string_view::npos) {
+    const auto begin = as_number<int>(text.substr(0, colon));
+    const auto end = as_number<int>(text.substr(colon + 1));
+    if (begin && end && *begin >= 0 && *begin < *end) return {*begin, *end};
   }
   refuse("'{}' is not a range of blocks such as 0:10, which holds blocks 0 to 9", text);
 }

@@ -1,9 +1,9 @@
 #include "runtime/model/device_name.hpp"
 
-#include <charconv>
 #include <cstdint>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/numbers.hpp"
 
 namespace floret {
 
@@ -11,9 +11,9 @@ DeviceName DeviceName::parse(std::string_view text) {
   if (text == "cpu") return {};
   if (text == "cuda") return {Kind::cuda};
   if (constexpr std::string_view prefix = "cuda:"; text.starts_with(prefix)) {
-    std::int8_t index = 0;  // As wide as LibTorch's.
-    const auto [end, error] = std::from_chars(text.begin() + prefix.size(), text.end(), index);
-    if (error == std::errc{} && end == text.end() && index >= 0) return {Kind::cuda, index};
+    // As wide as LibTorch's.
+    const auto index = as_number<std::int8_t>(text.substr(prefix.size()));
+    if (index && *index >= 0) return {Kind::cuda, *index};
   }
   refuse("'{}' is no device; write cpu, cuda or cuda:N", text);
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cstring>
 #include <optional>
 #include <thread>
@@ -12,6 +11,7 @@
 #include <netdb.h>
 
 #include "runtime/base/error.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
 
 namespace floret {
@@ -39,11 +39,10 @@ Address Address::parse(std::string_view text) {
     std::string_view host = text.substr(0, colon);
     const bool bracketed = host.starts_with('[') && host.ends_with(']');
     if (bracketed) host = host.substr(1, host.size() - 2);
-    std::uint16_t port = 0;
-    const auto [rest, error] = std::from_chars(text.begin() + colon + 1, text.end(), port);
-    if (error == std::errc{} && rest == text.end() && is_host(host, bracketed ? ":.%" : ".-_")) {
+    const auto port = as_number<std::uint16_t>(text.substr(colon + 1));
+    if (port && is_host(host, bracketed ? ":.%" : ".-_")) {
       const std::string typed(host);
-      return {canonical_ip(typed).value_or(typed), port};
+      return {canonical_ip(typed).value_or(typed), *port};
     }
   }
   refuse("'{}' is not an address such as host:7470, 192.0.2.1:7470 or [::1]:7470",

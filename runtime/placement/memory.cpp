@@ -160,6 +160,17 @@ int MemoryPlan::blocks() const {
                                [](const Share& share) { return share.blocks; });
 }
 
+float MemoryPlan::speed(const std::function<float(int)>& speed_of) const {
+  float seconds = 0;
+  for (int device = 0; device < std::ssize(shares); ++device) {
+    if (shares[device].blocks == 0) continue;
+    const float blocks_per_second = speed_of(device);
+    if (blocks_per_second == 0) return 0;
+    seconds += static_cast<float>(shares[device].blocks) / blocks_per_second;
+  }
+  return static_cast<float>(blocks()) / seconds;
+}
+
 std::uint64_t MemoryPlan::cache_pages() const {
   return std::transform_reduce(shares.begin(), shares.end(), std::uint64_t{0}, std::plus(),
                                [](const Share& share) { return share.cache_pages; });

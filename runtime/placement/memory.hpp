@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -54,6 +55,8 @@ struct MemoryPlan {
 
   int blocks() const;
   std::uint64_t cache_pages() const;
+  /// Blocks a second for a token that passes through every share. Zero if that of one device is.
+  float speed(const std::function<float(int device)>& speed_of) const;
 };
 
 /// As many blocks as were asked for, or else as fit, shared out by the devices' free memory, each

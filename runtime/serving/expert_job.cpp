@@ -35,8 +35,7 @@ ExpertJob::ExpertJob(Host& host, const Caller& caller, const Message& request, T
     refuse("an input or a gradient is not finite, so {} has not learnt from it", to_string(uid));
   }
 
-  bytes_ = (backward ? 2 : 1) * rows * static_cast<std::int64_t>(row_bytes(schema));
-  hold({}, request.tensors, bytes_);
+  hold({}, request.tensors, (backward ? 2 : 1) * rows * row_bytes(schema));
   task_.pass = pass_of(request);
   task_.expert = uid;
   task_.input = request.tensors.front();

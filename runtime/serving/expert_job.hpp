@@ -10,14 +10,13 @@ public:
   ExpertJob(Host& host, const Caller& caller, const Message& request, Time now);
 
   Target target() const override { return Target::expert; }
-  std::int64_t size() const override { return bytes_; }
+  std::int64_t size() const override { return static_cast<std::int64_t>(working_bytes()); }
   bool resume(Outcome outcome, Time now) override;
 
 private:
   void begin() override { submit(std::move(task_)); }
 
   Task task_;
-  std::int64_t bytes_ = 0;
 };
 
 }  // namespace floret

@@ -64,6 +64,7 @@ protected:
     in_use_ = host_.use(blocks);
   }
 
+  std::size_t working_bytes() const { return working_bytes_; }
   Host& host() const { return host_; }
   const PeerId& peer() const { return caller_.peer; }
 

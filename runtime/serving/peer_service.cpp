@@ -73,11 +73,9 @@ void PeerService::dispatch(const Caller& from, const Message& message, Time now)
   } else if (const auto* done = message.as<Close>()) {
     close(done->session);
   } else if (message.as<Forward>() || message.as<Backward>()) {
-    add_job(std::make_unique<TrainingJob>(host_, from, message, now), from.connection, message.id,
-            now);
+    add_job(std::make_unique<TrainingJob>(host_, from, message, now), now);
   } else if (message.as<ExpertForward>() || message.as<ExpertBackward>()) {
-    add_job(std::make_unique<ExpertJob>(host_, from, message, now), from.connection, message.id,
-            now);
+    add_job(std::make_unique<ExpertJob>(host_, from, message, now), now);
   } else if (message.as<ListExperts>()) {
     host_.reply(from.connection, {message.id, host_.experts()});
   } else if (const auto* find = message.as<FindAdapter>()) {
@@ -123,9 +121,11 @@ void PeerService::step(const Caller& from, const Step& step, const std::vector<T
   }
 }
 
-void PeerService::add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request,
-                          Time now) {
-  if (std::erase(early_cancels_, std::pair(connection, request)) > 0) {
+void PeerService::add_job(std::unique_ptr<Job> job, Time now) {
+  const auto is_of_job = [&](const auto& cancel) {
+    return job->answers(cancel.first, cancel.second);
+  };
+  if (std::erase_if(early_cancels_, is_of_job) > 0) {
     job->tell_caller(cancelled());
     return;
   }

@@ -40,7 +40,7 @@ private:
   void open(ConnectionId connection, RequestId request, const Open& open, Time now);
   void close(SessionId id);
   void step(const Caller& from, const Step& step, const std::vector<Tensor>& tensors, Time now);
-  void add_job(std::unique_ptr<Job> job, ConnectionId connection, RequestId request, Time now);
+  void add_job(std::unique_ptr<Job> job, Time now);
   void start_job(Ticket ticket, Time now);
   void start_due_jobs(Job::Target target, Time now);
   void end_job(Ticket ticket, Time now);

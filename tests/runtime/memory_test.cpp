@@ -141,6 +141,13 @@ TEST_CASE_FIXTURE(Planning, "a device that is named twice has its memory once") 
   }
 }
 
+TEST_CASE("a node's speed is that of a token through all of its devices") {
+  const MemoryPlan plan{{{.blocks = 6}, {.blocks = 0}, {.blocks = 2}}};
+  // Six blocks in 1 s, and two in 1 s. The idle device is never asked.
+  CHECK(plan.speed([](int device) { return std::array{6.F, 0.F, 2.F}.at(device); }) == 4);
+  CHECK(plan.speed([](int device) { return std::array{6.F, 9.F, 0.F}.at(device); }) == 0);
+}
+
 TEST_CASE_FIXTURE(PrivateHome,
                   "a measured speed is kept for its own thread count, unless damaged") {
   const SpeedCache cache(model_of_depth(4), {}, 2);

@@ -1,8 +1,8 @@
-#include <charconv>
 #include <cmath>
 
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/chat/jinja/budget.hpp"
 #include "runtime/chat/jinja/builtins.hpp"
@@ -104,9 +104,7 @@ std::optional<Number> read_number(const Value& value) {
   if (!value.is(Type::string)) return std::nullopt;
   std::string_view digits = stripped(value.view(), Ends::both);
   if (digits.starts_with('+')) digits.remove_prefix(1);
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  return error == std::errc() && end == digits.end() ? std::optional(number) : std::nullopt;
+  return as_number<Number>(digits);
 }
 
 std::optional<double> read_real(const Value& value) {
