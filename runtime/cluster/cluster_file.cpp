@@ -166,11 +166,16 @@ private:
     if (experts.size() == 0) {
       refuse("{} has none of num_experts, expert_pattern and expert_uids", where);
     }
-    if (experts.pattern && experts.pattern->size() < experts.size() * service.replicas) {
+    const int nodes = std::max(service.replicas, static_cast<int>(service.pins.size()));
+    if (!experts.uids.empty() && nodes > 1) {
+      refuse("{}: {} nodes would each train their own copy of expert_uids; use expert_pattern",
+             where, nodes);
+    }
+    if (experts.pattern && experts.pattern->size() < experts.size() * nodes) {
       refuse(
           "{}: {} nodes of {} experts need more than the {} uids of expert_pattern; lower "
           "num_experts",
-          where, service.replicas, experts.size(), experts.pattern->size());
+          where, nodes, experts.size(), experts.pattern->size());
     }
     service.name = experts.uids.empty() ? service.settings.value("expert_pattern", "expert")
                                         : to_string(*experts.uids.begin());

@@ -135,16 +135,25 @@ void Fleet::call_the_absent() {
   }
 }
 
-void Fleet::command(const Address& agent, const std::function<void(AgentLink&)>& call) {
+bool Fleet::command(const Address& agent, const std::function<void(AgentLink&)>& call) {
   const auto member = std::ranges::find(
       members_, agent, [](const Member& each) { return each.machine.entry.address; });
-  if (member == members_.end() || !member->link) return;
+  if (member == members_.end() || !member->link || !member->refused_command.empty()) return false;
   try {
     call(*member->link);
     member->machine.report = member->link->report();
   } catch (const Error& error) {
-    lose(*member, error.what());
+    if (error.fault() == Fault::gone) {
+      lose(*member, error.what());
+    } else {
+      member->refused_command = error.what();
+    }
   }
+  return true;
+}
+
+void Fleet::forget_refused_commands() {
+  for (Member& member : members_) member.refused_command.clear();
 }
 
 std::vector<Machine> Fleet::machines() const {
@@ -174,6 +183,9 @@ std::vector<std::string> Fleet::troubles() const {
   for (const Member& member : members_) {
     const std::string agent = to_string(member.machine.entry.address);
     if (!member.link) found.push_back(fmt::format("{} was left out: {}", agent, member.absence));
+    if (!member.refused_command.empty()) {
+      found.push_back(fmt::format("{} refused a change: {}", agent, member.refused_command));
+    }
     if (member.machine.report.failed_stops > member.earlier_failed_stops) {
       found.push_back(fmt::format("on {}, {}", agent, member.machine.report.last_error));
     }

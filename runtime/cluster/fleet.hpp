@@ -19,6 +19,7 @@ public:
     std::unique_ptr<AgentLink> link;  ///< Null while it is away.
     std::string absence;              ///< Why that is.
     std::vector<Error> refusals;      ///< Why it cannot host some services.
+    std::string refused_command;      ///< Its cause.
     int earlier_failed_stops = 0;
   };
 
@@ -30,14 +31,15 @@ public:
   /// Does not wait for them; a later refresh finds those that have answered.
   void call_the_absent();
 
-  /// An agent that fails or refuses counts as lost.
-  void command(const Address& agent, const std::function<void(AgentLink&)>& call);
+  /// False if it was not sent. An agent that refuses one keeps its nodes, and is sent no more.
+  bool command(const Address& agent, const std::function<void(AgentLink&)>& call);
+  void forget_refused_commands();
 
   const std::vector<Member>& members() const { return members_; }
   std::vector<Machine> machines() const;
   /// Those of the agents' peers, which is where the swarm can be joined.
   std::vector<Address> entrances() const;
-  /// The agents that are away, and the nodes that have failed.
+  /// The agents that are away or refuse commands, and the nodes that have failed.
   std::vector<std::string> troubles() const;
 
 private:

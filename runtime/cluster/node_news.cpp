@@ -9,6 +9,20 @@
 #include "runtime/base/text.hpp"
 
 namespace floret {
+namespace {
+
+std::string describe_loading(const NodeReport& node) {
+  return fmt::format("{} of {} loaded", node.progress.loaded_blocks, node.order.blocks.size());
+}
+
+std::string news_of(const NodeReport& node) {
+  if (node.condition != Condition::failed) return describe_condition(node);
+  const std::string failure = "failed: " + node.progress.last_error;
+  if (!is_coming_up(node) || node.progress.loaded_blocks == 0) return failure;
+  return fmt::format("{} on its second try; it {}", describe_loading(node), failure);
+}
+
+}  // namespace
 
 std::string describe(const NodeOrder& order) {
   const std::string service = printable(order.service, 200);
@@ -23,7 +37,7 @@ std::string describe(const NodeOrder& order) {
 std::string describe_condition(const NodeReport& node) {
   if (node.condition == Condition::ready) return "ready at " + node.address;
   if (node.condition == Condition::starting && node.progress.loaded_blocks > 0) {
-    return fmt::format("{} of {} loaded", node.progress.loaded_blocks, node.order.blocks.size());
+    return describe_loading(node);
   }
   return std::string(name_of(node.condition));
 }
@@ -32,11 +46,9 @@ NodeNews::Lines NodeNews::gather(std::span<const Machine> machines) {
   Lines lines;
   for (const Machine& machine : machines) {
     for (const NodeReport& node : machine.report.nodes) {
-      const bool has_failed = node.condition == Condition::failed;
       lines[{machine.entry.address, node.order.name()}] = {
           fmt::format("{}: {}", to_string(machine.entry.address), describe(node.order)),
-          describe_condition(node) + (has_failed ? ": " + node.progress.last_error : ""),
-          !has_failed && node.condition != Condition::ready};
+          news_of(node), node.condition == Condition::stopping || is_coming_up(node)};
     }
   }
   return lines;
@@ -59,6 +71,10 @@ void NodeNews::tell(std::span<const Machine> machines) {
     }
   }
   told_ = std::move(now);
+}
+
+bool NodeNews::awaits_any() const {
+  return std::ranges::any_of(told_, [](const auto& entry) { return entry.second.is_awaited; });
 }
 
 void NodeNews::check_not_stalled(Duration timeout) const {

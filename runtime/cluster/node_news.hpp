@@ -19,6 +19,7 @@ public:
   explicit NodeNews(std::span<const Machine> machines) : told_(gather(machines)) {}
 
   void tell(std::span<const Machine> machines);
+  bool awaits_any() const;
   /// Fails, naming the nodes that are waited for, if there has been no news for that long.
   void check_not_stalled(Duration timeout) const;
 

@@ -1,7 +1,6 @@
 #include "runtime/cluster/planner.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -9,10 +8,12 @@
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/units.hpp"
-#include "runtime/placement/memory.hpp"
 
 namespace floret {
 namespace {
+
+/// Experts are a model of one block.
+constexpr BlockRange one_node{0, 1};
 
 /// Whom a gap goes to: the fastest machine, or else whichever leaves the least memory unusable.
 enum class Aim { speed, fit };
@@ -51,10 +52,23 @@ public:
     }
   }
 
+  /// Before any blocks can take their room.
+  void bring_back_trained_experts() {
+    for (const Service& service : cluster_.services) {
+      for (const Machine& machine : machines_) {
+        const Survey* survey = machine.survey_of(service.name);
+        if (!survey || !survey->has_checkpoints || held_on(machine, service) > 0) continue;
+        if (short_of(service, service.replicas, one_node).empty()) break;
+        if (const auto order = order_for(service, machine, one_node))
+          seat_or_complain(machine, *order);
+      }
+    }
+  }
+
   Plan finish(Aim aim) && {
     for (int copy = 1; copy <= std::ssize(machines_); ++copy) {
       for (const Service& service : cluster_.services) {
-        if (copy <= service.replicas && !awaits_an_agent(service)) fill(service, copy, aim);
+        if (copy <= service.replicas && !reason_to_wait(service)) fill(service, copy, aim);
       }
     }
     for (const Service& service : cluster_.services) note_shortfall(service);
@@ -64,10 +78,18 @@ public:
 private:
   using Running = std::pair<const Machine*, const NodeReport*>;
 
-  bool awaits_an_agent(const Service& service) const {
+  /// Why new experts might take the place of some that have learnt.
+  std::optional<std::string> reason_to_wait(const Service& service) const {
+    if (service.kind != NodeKind::experts) return std::nullopt;
+    for (const auto& [machine, node] : running(service)) {
+      if (machine->survey_of(service.name) || held_on(*machine, service) > 0) continue;
+      return to_string(machine->entry.address) + " runs some, and cannot take their new settings";
+    }
     const auto is_running = [](const Machine& each) { return !each.report.nodes.empty(); };
-    return service.kind == NodeKind::experts && machines_.size() < cluster_.agents.size() &&
-           std::ranges::any_of(machines_, is_running);
+    const bool may_have_learnt =
+        service.settings.contains("checkpoint_dir") || std::ranges::any_of(machines_, is_running);
+    if (!may_have_learnt || machines_.size() == cluster_.agents.size()) return std::nullopt;
+    return "an agent is away; to give it up, take it out of the file";
   }
 
   template <class Amount>
@@ -214,7 +236,6 @@ private:
 
   /// Lower is better.
   double cost_of(const Service& service, const Machine& machine, BlockRange share, Aim aim) const {
-    if (machine.surveys.at(service.name).has_checkpoints) return -1;
     // Filling one machine up before the next never leaves it with only blocks that it has already.
     if (aim == Aim::fit) return held_on(machine, service) > 0 ? 0 : 1.0 / share.size();
     const int rivals = sum_on(machine, [&](const NodeOrder& each) {
@@ -269,10 +290,9 @@ private:
       }
     }
     if (missing == 0) return;
-    if (awaits_an_agent(service)) {
-      plan_.shortfalls.push_back(fmt::format(
-          "no new experts {} start while an agent is away; to give it up, take it out of the file",
-          service.name));
+    if (const auto reason = reason_to_wait(service)) {
+      plan_.shortfalls.push_back(
+          fmt::format("no new experts {} start while {}", service.name, *reason));
       return;
     }
     if (service.kind == NodeKind::blocks && !short_of(service, 1, {0, survey.num_blocks}).empty()) {
@@ -298,43 +318,13 @@ private:
 
 }  // namespace
 
-std::uint64_t Machine::budget(const Gpus& gpus) const {
-  if (!gpus.empty()) {
-    std::uint64_t free = 0;
-    for (int gpu = 0; gpu < std::ssize(report.gpu_memory); ++gpu) {
-      if (contains(gpus, gpu)) free += report.gpu_memory[gpu];
-    }
-    return std::min(entry.max_memory.value_or(memory_to_spare(free)), free);
-  }
-  const std::uint64_t in_nodes =
-      report.memory_used - std::min(report.memory_used, report.memory_alone);
-  // Free memory comes and goes, and must not evict a node that runs.
-  return entry.max_memory.value_or(
-      std::max(promised(), memory_to_spare(report.memory_free + in_nodes)));
-}
-
-std::uint64_t Machine::promised(const Gpus& gpus) const {
-  return std::transform_reduce(report.nodes.begin(), report.nodes.end(), std::uint64_t{0},
-                               std::plus(),
-                               [&](const NodeReport& n) { return n.order.memory_on(gpus); });
-}
-
-const Survey* Machine::survey_of(const std::string& service) const {
-  const auto found = surveys.find(service);
-  return found == surveys.end() ? nullptr : &found->second;
-}
-
-bool Seat::is_taken_by(const Machine& machine, const NodeReport& node) const {
-  return agent == machine.entry.address && order.config == node.order.config &&
-         node.condition != Condition::stopping;
-}
-
 Plan plan_cluster(const ClusterFile& cluster, std::span<const Machine> machines) {
   std::vector<Plan> attempts;
   for (const bool keeps_blocks : {true, false}) {
     for (const Aim aim : {Aim::speed, Aim::fit}) {
       Draft draft(cluster, machines);
       draft.keep_running(NodeKind::experts);
+      draft.bring_back_trained_experts();
       if (keeps_blocks) draft.keep_running(NodeKind::blocks);
       attempts.push_back(std::move(draft).finish(aim));
       if (attempts.back().shortfalls.empty()) return attempts.back();

@@ -33,10 +33,7 @@ Seating seating_of(const Plan& plan, std::span<const Machine> machines) {
 
 bool is_under_way(const Placed& placed) {
   const NodeReport& node = *placed.node;
-  // A first failure may be no more than a race for a port.
-  const bool gets_another_try = node.condition == Condition::failed && node.restarts == 1;
-  return node.condition == Condition::stopping ||
-         (placed.has_seat && (node.condition == Condition::starting || gets_another_try));
+  return node.condition == Condition::stopping || (placed.has_seat && is_coming_up(node));
 }
 
 bool has_failed(const Placed& placed) {

@@ -16,8 +16,8 @@ constexpr Duration between_steps = 100ms;
 constexpr Duration between_looks = 500ms;
 constexpr std::size_t peers_in_an_order = 8;
 
-void stop(Fleet& fleet, const Address& agent, const NodeOrder& order) {
-  fleet.command(agent, [&](AgentLink& link) { link.stop(order.name()); });
+bool stop(Fleet& fleet, const Address& agent, const NodeOrder& order) {
+  return fleet.command(agent, [&](AgentLink& link) { link.stop(order.name()); });
 }
 
 }  // namespace
@@ -34,11 +34,12 @@ Steward::Steward(const ClusterFile& cluster, Fleet& fleet, Plan plan)
 }
 
 void Steward::settle(Duration timeout) {
+  fleet_.forget_refused_commands();
   for (;; std::this_thread::sleep_for(between_steps)) {
     look();
     const Steps steps = next_steps(plan_, fleet_.machines());
     if (steps.is_settled) return;
-    take(steps);
+    if (!take(steps) && !news_.awaits_any()) return;
     news_.check_not_stalled(timeout);
   }
 }
@@ -63,16 +64,19 @@ bool Steward::look() {
   return has_other_agents || now != before;
 }
 
-void Steward::take(const Steps& steps) {
+/// False if none of them could be ordered.
+bool Steward::take(const Steps& steps) {
   if (steps.drops_coverage) {
     log::warn(
         "there is neither a replica nor room for new nodes beside the old, so clients must wait");
   }
-  for (const Seat& seat : steps.stop) stop(fleet_, seat.agent, seat.order);
-  for (const Seat& seat : steps.start) start(seat);
+  bool has_ordered = false;
+  for (const Seat& seat : steps.stop) has_ordered |= stop(fleet_, seat.agent, seat.order);
+  for (const Seat& seat : steps.start) has_ordered |= start(seat);
+  return has_ordered;
 }
 
-void Steward::start(Seat seat) {
+bool Steward::start(Seat seat) {
   NodeOrder& order = seat.order;
   order.created = std::time(nullptr);
   order.serial = 1;
@@ -85,7 +89,7 @@ void Steward::start(Seat seat) {
   for (const Address& peer : fleet_.entrances()) {
     if (order.peers.size() < peers_in_an_order) order.peers.push_back(to_string(peer));
   }
-  fleet_.command(seat.agent, [&](AgentLink& link) { link.spawn(order); });
+  return fleet_.command(seat.agent, [&](AgentLink& link) { link.spawn(order); });
 }
 
 Steward::Conditions Steward::conditions() const {
@@ -129,8 +133,8 @@ void stop_all_nodes(Fleet& fleet, Duration timeout) {
     any_is_left = false;
     for (const Machine& machine : fleet.machines()) {
       for (const NodeReport& node : machine.report.nodes) {
-        any_is_left = true;
-        if (node.condition != Condition::stopping) stop(fleet, machine.entry.address, node.order);
+        any_is_left |=
+            node.condition == Condition::stopping || stop(fleet, machine.entry.address, node.order);
       }
     }
     news.check_not_stalled(timeout);

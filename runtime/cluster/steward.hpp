@@ -25,8 +25,8 @@ private:
   using Conditions = std::map<std::pair<Address, std::string>, Condition>;
 
   bool look();
-  void take(const Steps& steps);
-  void start(Seat seat);
+  bool take(const Steps& steps);
+  bool start(Seat seat);
   Conditions conditions() const;
 
   const ClusterFile& cluster_;

@@ -61,6 +61,8 @@ TEST_CASE_FIXTURE(Folder, "a mistake in a cluster file is named with its place")
       {R"({"agents": "a", "experts": [{}]})", "none of num_experts"},
       {R"({"agents": ["a", "b"], "experts": {"expert_pattern": "e.[0:4]", "replicas": 2}})",
        "more than the 4 uids"},
+      {R"({"agents": ["a", "b"], "experts": {"expert_uids": "e.0", "replicas": 2}})",
+       "their own copy"},
   };
   for (const auto& [text, naming] : cases) {
     check_fails(Fault::mistake, naming, std::bind_front(&Folder::read, this, text));

@@ -234,6 +234,35 @@ TEST_CASE("a lost agent's blocks move, its experts are awaited, and its return l
   CHECK(cluster.nodes(NodeKind::experts) == Texts{"a0:1"});
 }
 
+TEST_CASE("untrained experts never start in place of trained ones") {
+  Imagined cluster(1, {{8, 900}, {8}});
+  Service& experts = cluster.cluster.services.emplace_back(
+      Service{NodeKind::experts, "e", 1, 1, {}, {{"num_experts", 1}, {"checkpoint_dir", "/e"}}});
+  for (Machine& machine : cluster.machines) machine.surveys.at("e").full = {.fixed = 10};
+  cluster.machines.front().surveys.at("e").has_checkpoints = true;
+
+  SUBCASE("a model would like their room") {
+    cluster.up();
+    CHECK(cluster.nodes(NodeKind::experts) == Texts{"a0:1"});
+    CHECK(cluster.nodes() == Texts{"a0:7", "b7:8"});
+  }
+  SUBCASE("their machine is off when the cluster starts") {
+    cluster.machines.erase(cluster.machines.begin());
+    cluster.machines.front().entry.max_memory = 1000;
+    CHECK(cluster.plan().shortfalls.at(0).starts_with("no new experts e start while an agent is"));
+    cluster.up();
+    CHECK(cluster.nodes(NodeKind::experts).empty());
+  }
+  SUBCASE("their machine refuses their new settings") {
+    cluster.up();
+    experts.settings["threads"] = 2;
+    cluster.machines.front().surveys.erase("e");
+    CHECK(cluster.plan().shortfalls.at(0).starts_with("no new experts e start while a:1 runs"));
+    cluster.up();
+    CHECK(cluster.nodes(NodeKind::experts) == Texts{"a0:1"});
+  }
+}
+
 TEST_CASE("a plan that falls short takes nothing out of service") {
   Imagined cluster(1, {{4}, {4}});
   cluster.up();
