@@ -9,6 +9,7 @@
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/checkpoint/unreadable.hpp"
 
 namespace floret {
 namespace {
@@ -18,7 +19,7 @@ Descriptor open_holding(const std::filesystem::path& path, ByteRange range) {
   Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) {
-    refuse("cannot read {}: {}", path.string(), system_error_text());
+    throw Unreadable(path, system_error_text());
   }
   if (std::cmp_less(status.st_size, range.end)) {
     refuse("{} is truncated: it has {} bytes and needs at least {}", path.string(), status.st_size,
@@ -51,7 +52,7 @@ std::string read_range(const std::filesystem::path& path, ByteRange range) {
     const ssize_t count = ::pread(file.get(), &bytes[done], bytes.size() - done,
                                   static_cast<off_t>(range.begin + done));
     if (count <= 0) {
-      refuse("cannot read {}: {}", path.string(), count == 0 ? "it shrank" : system_error_text());
+      throw Unreadable(path, count == 0 ? "it shrank" : system_error_text());
     }
     done += static_cast<std::size_t>(count);
   }

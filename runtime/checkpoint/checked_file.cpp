@@ -8,6 +8,7 @@
 #include "runtime/checkpoint/folder_repository.hpp"
 #include "runtime/checkpoint/safetensors.hpp"
 #include "runtime/checkpoint/safetensors_writer.hpp"
+#include "runtime/checkpoint/unreadable.hpp"
 
 namespace floret {
 namespace {
@@ -35,9 +36,8 @@ std::optional<DType> dtype_of(const StoredTensor& stored) {
   return std::nullopt;
 }
 
-}  // namespace
-
-CheckedFile CheckedFile::read(const std::filesystem::path& file) {
+// A later format may have other types, so a tensor of an unknown one is only left out.
+CheckedFile read_unchecked(const std::filesystem::path& file) try {
   const auto folder = open_folder(file.parent_path());
   const std::string name = file.filename();
   CheckedFile contents;
@@ -51,19 +51,33 @@ CheckedFile CheckedFile::read(const std::filesystem::path& file) {
     std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.bytes().begin());
   }
   return contents;
+} catch (const Unreadable&) {
+  throw;
+} catch (const Error& error) {
+  throw CheckedFile::Damaged(error.what());
 }
 
-void CheckedFile::refuse_if_later(const std::filesystem::path& file, std::uint64_t newest) const
-    try {
-  if (metadata.contains("version"))
-    refuse_later_version(file.string(), metadata.at("version"), newest);
-} catch (const LaterFormat&) {
-  CheckedFile mended = *this;
+bool has_only_its_version_changed(CheckedFile contents, std::uint64_t newest) {
   for (std::uint64_t version = 1; version <= newest; ++version) {
-    mended.metadata["version"] = std::to_string(version);
-    if (mended.is_whole()) return;
+    contents.metadata["version"] = std::to_string(version);
+    if (contents.is_whole()) return true;
   }
-  throw;
+  return false;
+}
+
+}  // namespace
+
+CheckedFile CheckedFile::read(const std::filesystem::path& file, std::uint64_t newest) {
+  CheckedFile contents = read_unchecked(file);
+  if (!contents.metadata.contains("version")) throw Damaged("it has no format version");
+  // Before the checksum, which a later format may compute otherwise.
+  try {
+    refuse_later_version(file.string(), contents.metadata.at("version"), newest);
+  } catch (const LaterFormat&) {
+    if (!has_only_its_version_changed(contents, newest)) throw;
+  }
+  if (!contents.is_whole()) throw Damaged("its checksum is wrong");
+  return contents;
 }
 
 bool CheckedFile::is_whole() const {

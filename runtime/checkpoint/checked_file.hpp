@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "runtime/base/error.hpp"
 #include "runtime/base/tensor.hpp"
 
 namespace floret {
@@ -14,11 +15,13 @@ struct CheckedFile {
   std::map<std::string, Tensor> tensors;
   std::map<std::string, std::string> metadata;
 
-  /// Refuses what is no safetensors file. A later format may have other types and another checksum,
-  /// so a tensor of an unknown type is only left out, and then the file is not whole.
-  static CheckedFile read(const std::filesystem::path& file);
-  /// Throws LaterFormat for a "version" above `newest`, unless the checksum shows it to be damage.
-  void refuse_if_later(const std::filesystem::path& file, std::uint64_t newest) const;
+  /// Its message is the cause alone.
+  struct Damaged : Error {
+    explicit Damaged(const std::string& cause) : Error(Fault::mistake, cause) {}
+  };
+
+  /// A whole file whose "version" is `newest` at most. Else Damaged, LaterFormat or Unreadable.
+  static CheckedFile read(const std::filesystem::path& file, std::uint64_t newest);
   bool is_whole() const;
   /// Readers see all of it or none.
   void write(const std::filesystem::path& file) const;

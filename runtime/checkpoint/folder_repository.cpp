@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/base/error.hpp"
+#include "runtime/checkpoint/unreadable.hpp"
 
 namespace floret {
 namespace {
@@ -26,7 +27,7 @@ public:
     std::error_code error;
     const std::uint64_t bytes = fs::file_size(local_path(file), error);
     if (error == std::errc::no_such_file_or_directory) return std::nullopt;
-    if (error) refuse("cannot read {}: {}", describe(file), error.message());
+    if (error) throw Unreadable(describe(file), error.message());
     return bytes;
   }
 

@@ -54,24 +54,14 @@ void sync_folder(const fs::path& folder) {
 }
 
 /// Gives nothing for a damaged file, and says so in the log.
-std::optional<ExpertState> read_state(const fs::path& file) {
-  const auto damaged = [&](std::string_view cause) {
-    log::warn("{} is damaged: {}", file.string(), cause);
-    return std::nullopt;
-  };
-  if (::access(file.c_str(), R_OK) != 0)
-    refuse("cannot read {}: {}", file.string(), system_error_text());
-  CheckedFile contents;
-  try {
-    contents = CheckedFile::read(file);
-  } catch (const Error& error) {
-    return damaged(error.what());
-  }
-  contents.refuse_if_later(file, format_version);
-  if (!contents.is_whole()) return damaged("its checksum is wrong");
+std::optional<ExpertState> read_state(const fs::path& file) try {
+  CheckedFile contents = CheckedFile::read(file, format_version);
   const auto updates = as_number<std::uint64_t>(contents.metadata["updates"]);
-  if (!updates) return damaged("it is not an expert's checkpoint");
+  if (!updates) throw CheckedFile::Damaged("it is not an expert's checkpoint");
   return ExpertState{*updates, std::move(contents.tensors)};
+} catch (const CheckedFile::Damaged& damage) {
+  log::warn("{} is damaged: {}", file.string(), damage.what());
+  return std::nullopt;
 }
 
 }  // namespace

@@ -39,9 +39,9 @@ NamedTensors tensors_of(const TrainingState& state) {
 }
 
 CheckedFile read_contents(const fs::path& file) try {
-  return CheckedFile::read(file);
-} catch (const Error& error) {
-  refuse_damaged(file, error.what());
+  return CheckedFile::read(file, format_version);
+} catch (const CheckedFile::Damaged& damage) {
+  refuse_damaged(file, damage.what());
 }
 
 void check_same_run(const fs::path& file, Metadata& saved, const RunIdentity& run) {
@@ -86,9 +86,6 @@ void write_state(const fs::path& file, const TrainingState& state, const RunIden
 TrainingState read_state(const fs::path& file, const Adapter& layout, const RunIdentity& run) {
   CheckedFile contents = read_contents(file);
   auto& [tensors, metadata] = contents;
-  if (!metadata.contains("version")) refuse_damaged(file, "it has no format version");
-  contents.refuse_if_later(file, format_version);
-  if (!contents.is_whole()) refuse_damaged(file, "its checksum is wrong");
   check_same_run(file, metadata, run);
 
   TrainingState state{.adapter = layout.zeros(), .step = parse_integer(metadata["step"])};

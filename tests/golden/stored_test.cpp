@@ -210,7 +210,7 @@ TEST_CASE_FIXTURE(TemporaryFolder, "only a model that is cut short is to be down
 
   const fs::path own = path() / "a; b.safetensors";
   write_file(own, "cut");
-  CHECK_THROWS_WITH(CheckedFile::read(own),
+  CHECK_THROWS_WITH(CheckedFile::read(own, 1),
                     (own.string() + " is truncated: its 3 bytes end within the header").c_str());
 }
 

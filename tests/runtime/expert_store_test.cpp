@@ -90,13 +90,7 @@ TEST_CASE_FIXTURE(Store, "no changed byte of an expert's checkpoint, and no cut,
     changed[at] ^= 1;
     for (const std::string& bytes : {changed, whole.substr(0, at)}) {
       std::ofstream(file(1)) << bytes;
-      bool is_whole = false;
-      try {
-        is_whole = CheckedFile::read(file(1)).is_whole();
-      } catch (const Error& error) {
-        CHECK(error.fault() == Fault::mistake);
-      }
-      CHECK_MESSAGE(!is_whole, "at byte " << at);
+      CHECK_THROWS_AS_MESSAGE(CheckedFile::read(file(1), 1), CheckedFile::Damaged, "at byte ", at);
     }
   }
 }
@@ -111,6 +105,18 @@ TEST_CASE_FIXTURE(Store, "an expert's damaged files do not push its last good on
   check_loads(8);
   CHECK(names() == Names{"00000001.safetensors", "00000002.damaged", "00000003.damaged",
                          "00000004.safetensors", "00000005.safetensors"});
+}
+
+TEST_CASE_FIXTURE(Store, "an expert's file that cannot be read just now is not taken for damaged") {
+  save(1);
+  save(2);
+  const fs::path away = path() / "away";
+  fs::rename(file(2), away);
+  fs::create_symlink(file(2), file(2));
+  check_fails(Fault::mistake, "cannot read " + file(2).string(), [&] { store->load(uid); });
+  CHECK(names() == Names{"00000001.safetensors", "00000002.safetensors"});
+  fs::rename(away, file(2));
+  check_loads(2);
 }
 
 TEST_CASE_FIXTURE(Store, "an expert with only damaged files is refused at every start") {
