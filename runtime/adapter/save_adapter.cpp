@@ -142,6 +142,12 @@ void save_adapter(const std::filesystem::path& folder, const Adapter& adapter,
     refuse("the adapter has {} blocks, and the model {}", adapter.blocks.size(),
            layers.blocks.size());
   }
+  for (const Tensor& values : adapter.values()) {
+    if (!std::ranges::all_of(values.floats(), [](float value) { return std::isfinite(value); })) {
+      refuse("the adapter holds a value that is not finite, so {} is left as it was",
+             folder.string());
+    }
+  }
   auto [config, tensors] = adapter.ends.layout().prompt_length > 0 ? prompt_contents(adapter)
                                                                    : lora_contents(adapter, layers);
   config["base_model_name_or_path"] = model;

@@ -1,6 +1,7 @@
 #include "runtime/adapter/stacked_lora.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace floret {
 namespace {
@@ -23,6 +24,16 @@ public:
   }
 
   float& up(int output, int of_rank) const { return ups_[output * up_row_ + of_rank * experts_]; }
+
+  /// Zeros that only stand in for a layer without LoRA. They could never learn.
+  bool is_filler() const {
+    for (int output = 0; output < layer.outputs; ++output) {
+      for (int of_rank = 0; of_rank < rank; ++of_rank) {
+        if (up(output, of_rank) != 0) return false;
+      }
+    }
+    return std::ranges::all_of(down, [](float value) { return value == 0; });
+  }
 
   Layer layer;
   int rank;
@@ -99,7 +110,8 @@ StackedLora stack_lora(const Stack& stack, const AdapterPart& part) {
 }
 
 AdapterPart unstack_lora(const Stack& stack, const StackedLora& lora) {
-  const std::vector<Share> shares = shares_of(stack, lora, has_ranks_apart(stack, lora));
+  std::vector<Share> shares = shares_of(stack, lora, has_ranks_apart(stack, lora));
+  std::erase_if(shares, std::mem_fn(&Share::is_filler));
   AdapterLayout layout;
   for (const Share& share : shares) {
     const Layer& layer = share.layer;

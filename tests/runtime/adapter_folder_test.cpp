@@ -219,6 +219,19 @@ TEST_CASE_FIXTURE(Folders, "a mixture's layers are stacked on saving, and come a
   CHECK(saved["rank_pattern"] == Json::object({{stack, 4}}));
 }
 
+TEST_CASE_FIXTURE(Folders, "a stacked layer's sibling gains no LoRA by being saved") {
+  layers.blocks[1].push_back({"model.layers.1.block_sparse_moe.gate", hidden, 2});
+  for (const std::string expert : {"0.", "1."}) {
+    const std::string prefix = "model.layers.1.block_sparse_moe.experts." + expert;
+    layers.blocks[1].push_back({prefix + "w1", hidden, 3});
+    layers.blocks[1].push_back({prefix + "w3", hidden, 3});
+    layers.blocks[1].push_back({prefix + "w2", 3, hidden});
+    add(prefix + "w3", 2, hidden, 3);
+  }
+  config["target_modules"] = {"q_proj", "w3"};
+  CHECK(check_round_trip()["target_parameters"].size() == 1);
+}
+
 TEST_CASE_FIXTURE(Folders, "an option that is not implemented, or is malformed, is named") {
   const Json options = Json::parse(R"([
     ["use_dora", true], ["bias", "all"], ["lora_bias", true], ["modules_to_save", ["lm_head"]],
@@ -321,6 +334,16 @@ TEST_CASE_FIXTURE(Folders, "deep prompts add one for each block, in a format wit
   CHECK(check_round_trip()["format_version"] == 1);
   config["format_version"] = 2;
   check_refused("format version 2");
+}
+
+TEST_CASE_FIXTURE(Folders, "an adapter that has diverged does not replace a good one") {
+  const Adapter adapter = open().read();
+  save_adapter(path() / "saved", adapter, layers, "m");
+  const std::string good = read_file(path() / "saved/adapter_model.safetensors");
+  adapter.blocks.back().values().floats().back() = std::nanf("");
+  check_fails(Fault::mistake, "not finite",
+              [&] { save_adapter(path() / "saved", adapter, layers, "m"); });
+  CHECK(read_file(path() / "saved/adapter_model.safetensors") == good);
 }
 
 TEST_CASE_FIXTURE(Folders, "what no format holds is not saved") {
