@@ -1,6 +1,7 @@
 #include "runtime/chat/chat_template.hpp"
 
 #include <array>
+#include <ctime>
 #include <utility>
 
 #include "runtime/base/contains.hpp"
@@ -67,6 +68,12 @@ Value to_value(const ordered_json& json, int& values, int depth = 0) {
   return Value::mapping(std::move(entries));
 }
 
+/// Always the same, or a run's examples would change at midnight and it could not be resumed.
+std::time_t date_in_training() {
+  std::tm noon{.tm_hour = 12, .tm_mday = 1, .tm_mon = 0, .tm_year = 2025 - 1900, .tm_isdst = -1};
+  return std::mktime(&noon);
+}
+
 class Program {
 public:
   explicit Program(TemplateSource source) : source_(std::move(source)) {
@@ -85,8 +92,8 @@ public:
   const std::string& text() const { return source_.text; }
 
   /// An error may reach a client of the API, so it does not say where the file is.
-  jinja::Rendering run(jinja::Variables variables) const try {
-    return jinja::interpret(block_, std::move(variables), std::time(nullptr));
+  jinja::Rendering run(jinja::Variables variables, std::time_t now) const try {
+    return jinja::interpret(block_, std::move(variables), now);
   } catch (const Error& error) {
     refuse("the chat template, {}", error.what());
   }
@@ -126,7 +133,9 @@ struct ChatTemplate::Parsed {
   }
 
   jinja::Text render(const Conversation& conversation) const {
-    return program(!conversation.tools.is_null()).run(variables(conversation)).text;
+    return program(!conversation.tools.is_null())
+        .run(variables(conversation), std::time(nullptr))
+        .text;
   }
 
   /// Some models' tags for turns and tool results are not marked as special.
@@ -168,7 +177,8 @@ Transcript ChatTemplate::transcribe(const Conversation& conversation, const Toke
     jinja::Variables variables = given;
     variables["messages"] = messages;
     variables["add_generation_prompt"] = Value::boolean(prompt);
-    return parsed_->program(!conversation.tools.is_null()).run(std::move(variables));
+    return parsed_->program(!conversation.tools.is_null())
+        .run(std::move(variables), date_in_training());
   };
   return make_transcript(given.at("messages"), render, parsed_->guard(tokenizer, conversation),
                          limit);

@@ -1,5 +1,8 @@
 #include "runtime/training/passages.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/text_file.hpp"
@@ -13,6 +16,22 @@ using nlohmann::json;
 
 constexpr std::size_t most_lines_named = 5;
 
+/// Python writes these for what is no finite number, such as a table's empty cell.
+std::string with_null_for_nan(std::string_view text) {
+  constexpr std::array<std::string_view, 3> words{"NaN", "Infinity", "-Infinity"};
+  std::string strict;
+  for (bool quoted = false; !text.empty();) {
+    const auto starts = [&](std::string_view word) { return text.starts_with(word); };
+    const auto* word = quoted ? words.end() : std::ranges::find_if(words, starts);
+    const std::string_view next =
+        word != words.end() ? *word : text.substr(0, starts("\\") ? 2 : 1);
+    if (next == "\"") quoted = !quoted;
+    strict += word != words.end() ? "null" : next;
+    text.remove_prefix(next.size());
+  }
+  return strict;
+}
+
 json parse_line(std::string_view text, const std::string& place) try {
   return TypedJson::parse(text, place).value;
 } catch (const Error& error) {
@@ -24,7 +43,8 @@ json parse_line(std::string_view text, const std::string& place) try {
   refuse("{}", message);
 }
 
-Passage parse_passage(std::string_view text, std::size_t line) {
+Passage parse_passage(std::string_view typed, std::size_t line) {
+  const std::string text = with_null_for_nan(as_strict_json(typed));
   const std::string place = fmt::format("line {}", line);
   const json row = parse_line(text, place);
   if (!row.is_object()) refuse("{} is not a JSON object", place);
@@ -38,7 +58,7 @@ Passage parse_passage(std::string_view text, std::size_t line) {
   };
   try {
     if (has("messages"))
-      return {line, "", "", std::make_shared<Conversation>(read_chat_line(as_strict_json(text)))};
+      return {line, "", "", std::make_shared<Conversation>(read_chat_line(text))};
   } catch (const Error& error) {
     refuse("{}: {}", place, error.what());
   }

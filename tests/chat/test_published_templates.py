@@ -93,6 +93,12 @@ def test_the_next_turns_token_ends_one_that_has_none(tmp_path):
     assert predicted(model, [QUESTION, ANSWER, QUESTION]) == ["Yes, a little.<|user|>"]
 
 
+def test_a_conversation_to_train_on_is_the_same_on_any_day(tmp_path):
+    turn = "{% generation %}{{ strftime_now('%d %b %Y, %H:%M') }}{% endgeneration %}"
+    model = with_chat_tokenizer(tmp_path, "<|user|>" + turn)
+    assert predicted(model, [QUESTION, ANSWER]) == ["01 Jan 2025, 12:00"]
+
+
 def test_turns_that_cannot_be_found_are_refused(tmp_path):
     model = with_chat_tokenizer(tmp_path, "{{ messages | map(attribute='content') | join }}")
     with pytest.raises(Refused, match=r"message 2.*generation"):

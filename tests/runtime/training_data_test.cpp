@@ -101,10 +101,14 @@ TEST_CASE("a file as people save it gives the examples of a clean one") {
            "{\"text\": \"ab\"}\n\xEF\xBB\xBF{\"prompt\": \"c\", \"completion\": \"d\"}\n",
            R"({"id": [1], "text": "ab", "prompt": null, "completion": null}
               {"completion": "d", "text": "both", "prompt": "c"})",
+           R"({"range": [-Infinity, Infinity], "note": "\"", "text": "ab", "prompt": NaN}
+              {"prompt": "c", "completion": "d", "messages": NaN})",
        }) {
     CHECK(load(messy).digest() == clean);
   }
   CHECK(load("{\"text\": \"ab\"}\n{\"prompt\": \"cd\", \"completion\": \"\"}").digest() != clean);
+  CHECK(load(R"({"text": "\"NaN"})").examples.at(0).ids.size() == 5);
+  CHECK(load(R"({"text": "NaN"})").examples.at(0).ids.front() == 'N');
 }
 
 TEST_CASE("each form of line may have comments and trailing commas, in any encoding") {
@@ -143,6 +147,19 @@ TEST_CASE("an object in a conversation has at most 4096 keys") {
   for (int key = 1; key < 4096; ++key) line += fmt::format(R"(, "{}": 0)", key);
   CHECK(load(line + "}").examples.size() == 1);
   check_refused(line + R"(, "more": 0})", "line 1: it has an object of more than 4096 keys");
+}
+
+TEST_CASE("a conversation is refused if reading it would copy its bulk over and over") {
+  const auto wrapped = [](int levels) {
+    std::string value = '"' + std::string(1U << 20U, 'x') + '"';
+    for (int level = 0; level < levels; ++level) {
+      value = fmt::format(R"({{"a": {}, "b": 0, "c": 0, "d": 0, "e": 0}})", value);
+    }
+    return R"({"messages": [{"role": "assistant", "content": "ab"}], "notes": )" + value + "}";
+  };
+  // Each level copies it three times.
+  CHECK(load(wrapped(5)).examples.size() == 1);
+  check_refused(wrapped(6), "line 1: it nests too much inside objects with many keys");
 }
 
 TEST_CASE("a conversation ends with the last target that fits") {
