@@ -147,9 +147,14 @@ std::uint64_t Swarm::start_survey() {
 }
 
 void Swarm::ask(const Endpoint& node) {
-  rpc_.call(node, {0, InfoRequest{}}, info_timeout, [this, node](const Message& answer) {
+  const auto note = [this, node](const Message& answer) {
     change_table([&] { table_.note_answer(node, answer, Clock::now()); });
-  });
+  };
+  try {
+    rpc_.call(node, {0, InfoRequest{}}, info_timeout, note);
+  } catch (const Error& error) {
+    note({0, Failure::of(error)});  // The table asks no node again that is yet to answer.
+  }
 }
 
 std::vector<NodeTable::Unreachable> Swarm::unreachable() const {

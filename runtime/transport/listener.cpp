@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include <sodium.h>
-#include <zmq_addon.hpp>
-
 #include "runtime/base/log.hpp"
 #include "runtime/wire/credential.hpp"
 #include "runtime/wire/refusal.hpp"
@@ -21,16 +18,12 @@ constexpr Duration longest_silence_once_closed = std::chrono::seconds(1);
 
 Listener::Listener(zmq::context_t& context, const Address& address, const SwarmKey& swarm,
                    const Identity& self, Admission admission, PortLimits limits)
-    : gate_(context, zmq::socket_type::rep),
+    : gate_(context, swarm),
       socket_(make_socket(context, zmq::socket_type::router)),
       switchboard_(context, socket_, limits.strangers),
       admission_(std::move(admission)),
       limits_(limits),
-      member_key_(swarm.member_keys().public_key),
       self_(self.id()) {
-  // Without a ZAP handler CURVE admits anyone, so the gate comes first and outlives the socket.
-  gate_.set(zmq::sockopt::linger, 0);
-  gate_.bind("inproc://zeromq.zap.01");
   socket_.set(zmq::sockopt::zap_domain, "floret");
   socket_.set(zmq::sockopt::curve_server, true);
   socket_.set(zmq::sockopt::router_mandatory, true);
@@ -62,7 +55,7 @@ void Listener::reply(ConnectionId connection, Parcel parcel, Time now) {
 }
 
 std::vector<Listener::Request> Listener::service(Time now) {
-  admit_members();
+  gate_.judge_callers();
   switchboard_.update(now);
   std::vector<Request> requests;
   for (int i = 0; i < packets_per_turn && has_room(); ++i) {
@@ -96,20 +89,6 @@ std::vector<Backlog> Listener::backlogs() {
                    std::bind_front(&Listener::close, this, id)});
   }
   return all;
-}
-
-// ZAP, as ZeroMQ's RFC 27 has it: the request's seventh frame is the caller's CURVE key.
-void Listener::admit_members() {
-  while (const auto request = receive(gate_)) {
-    const Packet& frames = request->packet;
-    const bool member = frames.size() == 7 && frames[5] == "CURVE" &&
-                        frames[6].size() == member_key_.size() &&
-                        sodium_memcmp(frames[6].data(), member_key_.data(), sizeof(Key)) == 0;
-    const Packet verdict{"1.0", frames.at(1), member ? "200" : "400", "", "", ""};
-    std::vector<zmq::const_buffer> buffers;
-    for (const std::string& frame : verdict) buffers.push_back(zmq::buffer(frame));
-    zmq::send_multipart(gate_, buffers);
-  }
 }
 
 std::optional<ConnectionId> Listener::identify(const Arrival& arrival, Time now) {
@@ -151,14 +130,13 @@ std::optional<Listener::Request> Listener::accept(Arrival arrival, Time now) {
   const std::size_t awaited_bytes = from.assembler.awaited_bytes();
   arrival.packet.erase(arrival.packet.begin());
   auto message = assemble(*id, std::move(arrival.packet), now);
-  if (!message || message->as<Ping>()) {
-    // A ping may be stuck behind a slow upload, so chunks are answered too.
-    if (message || is_owed_a_sign) reply(*id, Parcel({message ? message->id : 0, Pong{}}), now);
-    return std::nullopt;
-  }
+  // A small message may have passed a large one that is still arriving.
+  const std::size_t assembled = message && !from.assembler.in_progress() ? awaited_bytes : 0;
+  // A ping may be stuck behind a slow upload, so whatever arrives is answered now and then.
+  const bool is_ping = message && message->as<Ping>();
+  if (is_ping || is_owed_a_sign) reply(*id, Parcel({is_ping ? message->id : 0, Pong{}}), now);
+  if (!message || is_ping) return std::nullopt;
   try {
-    // A small message may have passed a large one that is still arriving.
-    const std::size_t assembled = from.assembler.in_progress() ? 0 : awaited_bytes;
     const std::size_t bytes = std::max({bytes_in(message->tensors), arrival.wire_bytes, assembled});
     Lease permit = admission_.admit(caller.peer, bytes);
     return Request{caller, std::move(*message), std::move(permit)};
@@ -218,7 +196,7 @@ bool Listener::is_blocked() const {
 }
 
 Descriptors Listener::descriptors() const {
-  return {gate_.get(zmq::sockopt::fd), socket_.get(zmq::sockopt::fd), switchboard_.descriptor()};
+  return {gate_.descriptor(), socket_.get(zmq::sockopt::fd), switchboard_.descriptor()};
 }
 
 }  // namespace floret

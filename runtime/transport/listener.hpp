@@ -7,6 +7,7 @@
 
 #include "runtime/transport/admission.hpp"
 #include "runtime/transport/caller.hpp"
+#include "runtime/transport/member_gate.hpp"
 #include "runtime/transport/sockets.hpp"
 #include "runtime/transport/switchboard.hpp"
 
@@ -59,7 +60,6 @@ private:
     Lease room_to_assemble;
   };
 
-  void admit_members();
   std::optional<ConnectionId> identify(const Arrival& arrival, Time now);
   std::optional<std::string> why_full(const PeerId& peer) const;
   std::optional<Request> accept(Arrival arrival, Time now);
@@ -70,12 +70,11 @@ private:
   void close(ConnectionId connection);
   void forget(ConnectionId connection);
 
-  zmq::socket_t gate_;
+  MemberGate gate_;
   zmq::socket_t socket_;
   Switchboard switchboard_;
   Admission admission_;
   PortLimits limits_;
-  Key member_key_;
   PeerId self_;
   std::uint16_t port_ = 0;
   ConnectionId last_id_ = 0;

@@ -1,5 +1,7 @@
 #include "runtime/transport/rpc.hpp"
 
+#include <set>
+
 namespace floret {
 namespace {
 
@@ -93,6 +95,7 @@ void Rpc::on_loss(const Endpoint& node, const std::string& cause) {
 void Rpc::on_tick(Time now) {
   std::vector<std::pair<Endpoint, RequestId>> overdue;
   std::map<Endpoint, KeepAlive> alive;
+  std::set<Endpoint> awaited;
   {
     const std::lock_guard lock(mutex_);
     for (const auto& [id, waiter] : requests_) {
@@ -100,6 +103,7 @@ void Rpc::on_tick(Time now) {
     }
     if (now - kept_alive_ >= keep_alive_period) {
       kept_alive_ = now;
+      for (const auto& [id, waiter] : requests_) awaited.insert(waiter.node);
       for (const auto& [id, waiter] : sessions_) {
         if (!waiter.lost) alive[waiter.node].sessions.push_back(id);
       }
@@ -110,6 +114,10 @@ void Rpc::on_tick(Time now) {
     on_reply(node, {id, Failure{Fault::internal, "it did not reply in time"}});
   }
   for (auto& [node, sessions] : alive) send(node, {0, std::move(sessions)});
+  // The transport closes a link on which nothing is sent, and a slow reply would be lost with it.
+  for (const Endpoint& node : awaited) {
+    if (!alive.contains(node)) send(node, {0, Ping{}});
+  }
 }
 
 }  // namespace floret

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include <poll.h>
+#include <sys/resource.h>
 
 #include "runtime/base/contains.hpp"
 #include "runtime/base/log.hpp"
@@ -29,6 +30,15 @@ constexpr auto sweep_period = 100ms;
 constexpr auto blocked_retry = 1ms;
 constexpr Duration stall = 1500ms;
 
+// Each link takes four descriptors, and the usual soft limit is 1,024.
+void allow_many_descriptors() {
+  constexpr rlim_t enough = 65'536;
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, enough));
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 /// Which sockets to look at. Asking a quiet one costs several system calls.
 struct Stirring {
   std::optional<std::vector<pollfd>> only;
@@ -47,6 +57,7 @@ struct Stirring {
 class Transport::Loop {
 public:
   Loop(const SwarmKey& swarm, const Identity& self) : swarm_(swarm), self_(self) {
+    allow_many_descriptors();
     context_.set(zmq::ctxopt::max_sockets, 4 * max_links);
   }
 

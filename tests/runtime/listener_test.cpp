@@ -81,6 +81,17 @@ TEST_CASE_FIXTURE(Port, "one peer's requests take one handler, and none is read 
   until([&] { return requests.back().message.id == 2; });
 }
 
+TEST_CASE_FIXTURE(Port,
+                  "a caller whose pings are stuck behind small messages hears from the node") {
+  RawPeer& slow = connect(modest);
+  for (std::size_t sent = 1; sent <= 3; ++sent) {
+    now += 1s;
+    slow.send({0, KeepAlive{}});
+    until([&] { return requests.size() == sent && slow.has_reply(); });
+    CHECK_FALSE(slow.reply());
+  }
+}
+
 TEST_CASE_FIXTURE(Port, "a message is refused by its envelope if its peer's share is taken") {
   connect(greedy).send({1, Forward{}, {of_mebibytes(3)}}, 1);
   until([&] { return memory.held() >= 3 * mebibyte; });
