@@ -3,3 +3,5 @@ floret_layer(runtime
   PRIVATE floret_schemas CURL::libcurl OpenSSL::SSL PkgConfig::libraries)
 set_source_files_properties(base/version.cpp PROPERTIES
   COMPILE_DEFINITIONS FLORET_VERSION="${PROJECT_VERSION}")
+# Beast 1.74 asserts on a valid empty body whose last bytes arrive apart.
+set_source_files_properties(http/framing.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_DISABLE_ASSERTS)

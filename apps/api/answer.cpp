@@ -69,7 +69,7 @@ bool says_nothing(const Piece& piece) {
 Answer::Answer(const CompletionRequest& request, http::Reply reply)
     : request_(request),
       reply_(std::move(reply)),
-      id_(fmt::format("{}-{:016x}", request.endpoint == Endpoint::chat ? "chatcmpl" : "cmpl",
+      id_(fmt::format("{}-{:016x}", request.kind == CompletionKind::chat ? "chatcmpl" : "cmpl",
                       random_id())),
       created_(std::time(nullptr)),
       choices_(request.choices()) {}
@@ -79,7 +79,7 @@ void Answer::begin() {
   if (!request_.is_streamed || std::exchange(is_streaming_, true)) return;
   reply_.begin({.content_type = "text/event-stream",
                 .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
-  if (request_.endpoint != Endpoint::chat) return;
+  if (request_.kind != CompletionKind::chat) return;
   // The openai package needs choices to appear in order, and counts the logprobs of a choice's
   // first chunk twice. Clients join a stream's strings, so the role is sent only here.
   const Json role{{"role", "assistant"}, {"content", request_.tools ? Json() : Json("")}};
@@ -133,14 +133,14 @@ void Answer::fail(const ApiError& error) {
 Json Answer::envelope(Json choices) const {
   const char* object = is_streaming_ ? "chat.completion.chunk" : "chat.completion";
   return {{"id", id_},
-          {"object", request_.endpoint == Endpoint::chat ? object : "text_completion"},
+          {"object", request_.kind == CompletionKind::chat ? object : "text_completion"},
           {"created", created_},
           {"model", request_.served.id},
           {"choices", std::move(choices)}};
 }
 
 Json Answer::choice_as_json(int index, const Piece& piece) {
-  const bool is_chat = request_.endpoint == Endpoint::chat;
+  const bool is_chat = request_.kind == CompletionKind::chat;
   Json choice{{"index", index}};
   if (is_chat) {
     choice[is_streaming_ ? "delta" : "message"] = message_of(choices_[index], piece);

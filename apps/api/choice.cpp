@@ -17,7 +17,7 @@ public:
       : request_(request),
         language_(*request.served.language),
         // A chat's answer is a text of its own, with no space before its first word.
-        text_(language_.tokenizer, request.endpoint == Endpoint::chat ? prompt.first(0) : prompt),
+        text_(language_.tokenizer, request.kind == CompletionKind::chat ? prompt.first(0) : prompt),
         stops_(request.stops) {
     if (!request.openings.empty()) grammar_.emplace(request.openings, request.closing);
     if (request.tools) calls_.emplace(request.tools->format, request.tools->names);

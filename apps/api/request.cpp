@@ -104,7 +104,7 @@ void read_chat_logprobs(Parameters& body, CompletionRequest& request) {
 }
 
 void check_prompts(const CompletionRequest& request) {
-  const std::string param = request.endpoint == Endpoint::chat ? "messages" : "prompt";
+  const std::string param = request.kind == CompletionKind::chat ? "messages" : "prompt";
   const ServedModel& served = request.served;
   for (const std::vector<TokenId>& prompt : request.prompts) {
     if (std::ssize(prompt) > served.context_length) {
@@ -132,17 +132,17 @@ const ServedModel& find_model(std::span<const ServedModel> models, std::string_v
                  "model", "model_not_found");
 }
 
-CompletionRequest parse_request(Endpoint endpoint, std::string_view text,
+CompletionRequest parse_request(CompletionKind kind, std::string_view text,
                                 std::span<const ServedModel> models) {
   Parameters body(parse_ordered_json(text, "the body"), "");
-  CompletionRequest request{endpoint, find_model(models, body.required_text("model"))};
+  CompletionRequest request{kind, find_model(models, body.required_text("model"))};
   const ServedModel& served = request.served;
   request.choices_per_prompt = static_cast<int>(body.integer("n", 1, most_choices).value_or(1));
   request.stops = read_stops(body);
 
   GenerationOptions& generation = request.generation;
   generation.sampling = read_sampling(body, served.language->vocab_size());
-  generation.max_new_tokens = endpoint == Endpoint::chat ? INT_MAX : 16;
+  generation.max_new_tokens = kind == CompletionKind::chat ? INT_MAX : 16;
   for (const char* key : {"max_tokens", "max_completion_tokens"}) {
     if (const auto most = body.integer(key, 1, INT_MAX))
       generation.max_new_tokens = static_cast<int>(*most);
@@ -153,7 +153,7 @@ CompletionRequest parse_request(Endpoint endpoint, std::string_view text,
   request.streams_usage = body.object("stream_options").flag("include_usage").value_or(false);
   body.ignore({"user", "metadata", "store", "service_tier", "safety_identifier", "prediction",
                "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"});
-  if (endpoint == Endpoint::chat) {
+  if (kind == CompletionKind::chat) {
     read_chat_logprobs(body, request);
     read_chat(body, request);
   } else {

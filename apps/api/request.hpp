@@ -8,7 +8,7 @@
 
 namespace floret::api {
 
-enum class Endpoint { chat, completions };
+enum class CompletionKind { chat, completions };
 
 /// The tools that an answer may call.
 struct ToolUse {
@@ -19,7 +19,7 @@ struct ToolUse {
 
 /// A request that has been understood in full, and found possible.
 struct CompletionRequest {
-  Endpoint endpoint;
+  CompletionKind kind;
   const ServedModel& served;
   std::vector<std::vector<TokenId>> prompts;
   int choices_per_prompt = 1;
@@ -43,7 +43,7 @@ struct CompletionRequest {
 const ServedModel& find_model(std::span<const ServedModel> models, std::string_view id);
 
 /// Rejects whatever would change the result and is not supported.
-CompletionRequest parse_request(Endpoint endpoint, std::string_view text,
+CompletionRequest parse_request(CompletionKind kind, std::string_view text,
                                 std::span<const ServedModel> models);
 
 /// The part of that which only a chat has: messages, tools and the response's format.

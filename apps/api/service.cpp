@@ -25,9 +25,9 @@ http::Limits limits_for(int max_concurrent) {
           .idle_time = 75s};
 }
 
-std::optional<Endpoint> endpoint_at(std::string_view path) {
-  if (path == "/v1/chat/completions") return Endpoint::chat;
-  if (path == "/v1/completions") return Endpoint::completions;
+std::optional<CompletionKind> kind_at(std::string_view path) {
+  if (path == "/v1/chat/completions") return CompletionKind::chat;
+  if (path == "/v1/completions") return CompletionKind::completions;
   return std::nullopt;
 }
 
@@ -42,7 +42,7 @@ http::Response explain(int status, const std::string& cause) {
 Service::Service(const Address& listen, Gate gate, int max_concurrent, std::shared_ptr<Swarm> swarm,
                  std::vector<ServedModel> models)
     : gate_(std::move(gate)),
-      seating_(max_concurrent),
+      places_(max_concurrent),
       swarm_(std::move(swarm)),
       models_(std::move(models)),
       started_(std::time(nullptr)),
@@ -57,7 +57,7 @@ std::optional<http::Response> Service::screen(const http::Request& request) try 
   gate_.check_origin(request);
   if (needs_key(request.path)) gate_.check_key(request);
   const bool reads = request.method == "GET" || request.method == "HEAD";
-  if (!endpoint_at(request.path)) {
+  if (!kind_at(request.path)) {
     if (reads) return std::nullopt;
     throw ApiError(404, fmt::format("there is no {} {}", printable(request.method, 20),
                                     printable(request.path, 200)));
@@ -67,22 +67,22 @@ std::optional<http::Response> Service::screen(const http::Request& request) try 
     response.headers.emplace_back("Allow", "POST");
     return response;
   }
-  seating_.check(request.client);
+  places_.check(request.client);
   return std::nullopt;
 } catch (const std::exception& error) {
   return ApiError::of(error).response();
 }
 
 void Service::route(http::Request request, const http::Reply& reply) try {
-  const auto endpoint = endpoint_at(request.path);
-  if (!endpoint) {
+  const auto kind = kind_at(request.path);
+  if (!kind) {
     reply.send(look_up(request.path));
     return;
   }
   workers_.remove_if(
       [](const auto& worker) { return worker.wait_for(0s) == std::future_status::ready; });
-  auto places = std::make_unique<Seating::Places>(seating_, request.client);
-  workers_.push_back(std::async(std::launch::async, &Service::work_on, this, *endpoint,
+  auto places = std::make_unique<AnswerPlaces::Held>(places_, request.client);
+  workers_.push_back(std::async(std::launch::async, &Service::work_on, this, *kind,
                                 std::move(request), reply, std::move(places)));
 } catch (const std::exception& error) {
   reply.send(ApiError::of(error).response());
@@ -114,19 +114,19 @@ Json Service::describe(const ServedModel& model) const {
 
 // Parsing and tokenizing take many times a body's size, and only then is a prompt known to be too
 // long. So large bodies take turns.
-CompletionRequest Service::understand(Endpoint endpoint, std::string_view body,
+CompletionRequest Service::understand(CompletionKind kind, std::string_view body,
                                       const std::stop_token& client_gone) {
   std::unique_lock turn(large_body_turn_, std::defer_lock);
   if (body.size() > large_body_bytes) turn.lock();
   if (client_gone.stop_requested()) fail(Fault::gone, "the request was cancelled");
-  return parse_request(endpoint, body, models_);
+  return parse_request(kind, body, models_);
 }
 
 // Places are given back before the last byte is sent, so a client's next request finds them free.
-void Service::work_on(Endpoint endpoint, http::Request request, const http::Reply& reply,
-                      std::unique_ptr<Seating::Places> places) try {
+void Service::work_on(CompletionKind kind, http::Request request, const http::Reply& reply,
+                      std::unique_ptr<AnswerPlaces::Held> places) try {
   const CompletionRequest wanted =
-      understand(endpoint, std::exchange(request.body, {}), reply.client_gone());
+      understand(kind, std::exchange(request.body, {}), reply.client_gone());
   // Before anything is made for each choice, since a list of prompts can ask for millions.
   places->grow_to(wanted.choices());
   Answer answer(wanted, reply);
@@ -143,7 +143,7 @@ void Service::work_on(Endpoint endpoint, http::Request request, const http::Repl
     answer.fail(error);
   }
   // Tens of megabytes that a crowd's logits took would otherwise stay with the process.
-  if (seating_.is_idle()) ::malloc_trim(0);
+  if (places_.is_idle()) ::malloc_trim(0);
 } catch (const std::exception& error) {
   places.reset();
   reply.send(ApiError::of(error).response());

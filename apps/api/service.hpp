@@ -4,9 +4,9 @@
 #include <list>
 #include <mutex>
 
+#include "apps/api/answer_places.hpp"
 #include "apps/api/gate.hpp"
 #include "apps/api/request.hpp"
-#include "apps/api/seating.hpp"
 #include "runtime/http/server.hpp"
 
 namespace floret::api {
@@ -25,13 +25,13 @@ private:
   void route(http::Request request, const http::Reply& reply);
   http::Response look_up(const std::string& path) const;
   Json describe(const ServedModel& model) const;
-  CompletionRequest understand(Endpoint endpoint, std::string_view body,
+  CompletionRequest understand(CompletionKind kind, std::string_view body,
                                const std::stop_token& client_gone);
-  void work_on(Endpoint endpoint, http::Request request, const http::Reply& reply,
-               std::unique_ptr<Seating::Places> places);
+  void work_on(CompletionKind kind, http::Request request, const http::Reply& reply,
+               std::unique_ptr<AnswerPlaces::Held> places);
 
   Gate gate_;
-  Seating seating_;
+  AnswerPlaces places_;
   std::shared_ptr<Swarm> swarm_;
   std::vector<ServedModel> models_;
   std::int64_t started_;

@@ -110,9 +110,9 @@ void read_answer(const CompletionRequest& request, std::string_view answer) {
   }
 }
 
-bool reads_body(Endpoint endpoint, const std::string& body, const std::string& answer) {
+bool reads_body(CompletionKind kind, const std::string& body, const std::string& answer) {
   return admits([&] {
-    const CompletionRequest request = parse_request(endpoint, body, models());
+    const CompletionRequest request = parse_request(kind, body, models());
     check_request(request);
     read_answer(request, answer);
   });
@@ -122,8 +122,8 @@ bool run(std::string_view input) {
   Inputs parts = fuzz::parts_of(input);
   parts.resize(3);
   return std::ranges::any_of(
-      std::array{reads_connection(parts[0]), reads_body(Endpoint::chat, parts[1], parts[2]),
-                 reads_body(Endpoint::completions, parts[1], parts[2])},
+      std::array{reads_connection(parts[0]), reads_body(CompletionKind::chat, parts[1], parts[2]),
+                 reads_body(CompletionKind::completions, parts[1], parts[2])},
       std::identity{});
 }
 

@@ -1,4 +1,4 @@
-#include "runtime/http/fair_share.hpp"
+#include "runtime/base/fair_share.hpp"
 
 #include <algorithm>
 #include <vector>
@@ -9,7 +9,6 @@ namespace floret::test {
 namespace {
 
 using namespace std::chrono_literals;
-using http::FairShare;
 using enum FairShare::Verdict;
 
 constexpr Time start{1h};

@@ -1,6 +1,6 @@
-#include "runtime/http/fair_share.hpp"
+#include "runtime/base/fair_share.hpp"
 
-namespace floret::http {
+namespace floret {
 
 FairShare::Verdict FairShare::ask(const Wish& wish, Time now) {
   const int more = wish.places - wish.granted;
@@ -33,4 +33,4 @@ int FairShare::held_by(const std::string& client) const {
   return found == held_.end() ? 0 : found->second;
 }
 
-}  // namespace floret::http
+}  // namespace floret

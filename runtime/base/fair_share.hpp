@@ -6,7 +6,7 @@
 
 #include "runtime/base/units.hpp"
 
-namespace floret::http {
+namespace floret {
 
 /// Shares out places that cannot be taken back. A lone client may have them all. Of those who were
 /// refused, the one who would hold least is next in line, and what comes free is kept for it.
@@ -46,4 +46,4 @@ private:
   std::optional<Next> next_;
 };
 
-}  // namespace floret::http
+}  // namespace floret
