@@ -15,6 +15,8 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t longest_name_shown = 200;
+// The cache makes a sparse file of the size that is claimed, and tables in proportion to it.
+constexpr std::uint64_t max_file_bytes = 1ULL << 40U;
 
 std::string file_url(const HubClient& hub, const HubId& id, const std::string& file) {
   std::string url =
@@ -121,6 +123,11 @@ RemoteModel::Lookup RemoteModel::look_up(const std::string& file, Patience patie
   const auto size = leading_number(response.header("content-length"));
   if (!size) {
     fail(Fault::gone, "the Hub does not give the size of {}/{}; check HF_ENDPOINT", id_.name, file);
+  }
+  if (*size > max_file_bytes) {
+    fail(Fault::gone,
+         "the Hub says that {}/{} has {} bytes, and the limit is {}; check HF_ENDPOINT", id_.name,
+         file, *size, max_file_bytes);
   }
   return {size};
 }

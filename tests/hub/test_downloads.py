@@ -5,13 +5,13 @@ import json
 import os
 import pty
 import resource
-import shutil
 import signal
 import time
 from pathlib import Path
 
 import pytest
 from checkpoint_probe import WEIGHTS, byte_ranges, random_arrays, summary, write_model
+from small_disk import small_disk
 
 MIB = 1 << 20
 MODEL = "org/model"
@@ -173,14 +173,17 @@ def test_retries_up_to_a_bound(hub, probe, status, advice, at_least):
 
 def test_refuses_ahead_what_the_disk_cannot_hold(hub, probe, tmp_path):
     folder = write_model(tmp_path / "huge", {})
-    size = 2 * shutil.disk_usage(tmp_path).free
+    size = 64 * MIB
     header = {"huge": {"dtype": "F16", "shape": [size // 2], "data_offsets": [0, size]}}
     text = json.dumps(header).encode()
     (folder / WEIGHTS).write_bytes(len(text).to_bytes(8, "little") + text)
     os.truncate(folder / WEIGHTS, 8 + len(text) + size)
     hub.add("org/huge", folder)
-    hub.inject(at_least=MIB, status=400, times=100)  # Even a broken guard cannot fill the disk.
-    assert "free; make room there, or set FLORET_HOME" in probe.error(1, "org/huge", "tensor=huge")
+    with small_disk(tmp_path / "disk", size // 2) as disk:
+        probe.environment["FLORET_HOME"] = str(disk)
+        message = probe.error(1, "org/huge", "tensor=huge")
+    assert "free; make room there, or set FLORET_HOME" in message
+    assert hub.bytes_served(WEIGHTS) < MIB
 
 
 def test_a_failed_write_is_named_and_leaves_no_false_record(probe):

@@ -1,7 +1,9 @@
 """A Hub or a disk that misbehaves: nothing false is kept, and nothing leaves the cache."""
 
 import json
+import re
 import shutil
+import socket
 import ssl
 import subprocess
 from pathlib import Path
@@ -11,7 +13,7 @@ from checkpoint_probe import WEIGHTS, Probe, random_arrays, summary, write_model
 from fake_hub import FakeHub
 from small_disk import fill_up, small_disk
 
-MIB = 1 << 20
+MIB, TIB = 1 << 20, 1 << 40
 MODEL = "org/model"
 ARRAYS = random_arrays({"a": MIB, "large": 6 * MIB})
 A, LARGE = summary(ARRAYS["a"]), summary(ARRAYS["large"])
@@ -97,6 +99,48 @@ def test_an_answer_about_a_model_has_a_limit(hub, probe, commit):
     assert "is over 32.0 MiB" in probe.error(1, MODEL, "revision")
     hub.inject(file="revision/main", status=200, body=answer.ljust(32 * MIB))
     assert probe(MODEL, "revision") == [commit]
+
+
+@pytest.mark.parametrize("size", [TIB + 1, 1 << 63, (1 << 64) - 1])
+def test_an_absurd_size_is_refused_and_not_remembered(hub, probe, cache, size):
+    hub.inject(file=WEIGHTS, status=302, headers={"Location": "/", "X-Linked-Size": str(size)})
+    message = probe.error(1, MODEL, "tensor=a")
+    assert f"{MODEL}/{WEIGHTS} has {size} bytes, and the limit is {TIB}" in message
+    assert not (cache / "data" / WEIGHTS).exists()
+    assert probe(MODEL, "tensor=a") == [A]
+
+
+def test_a_file_may_fill_the_limit_on_its_size(probe, folder):
+    header = {"a": {"dtype": "F32", "shape": [MIB // 4], "data_offsets": [0, MIB]}}
+    rest = TIB - 2 * MIB
+    header["hole"] = {"dtype": "F16", "shape": [rest // 2], "data_offsets": [MIB, MIB + rest]}
+    with (folder / WEIGHTS).open("wb") as file:
+        file.write((MIB - 8).to_bytes(8, "little") + json.dumps(header).encode().ljust(MIB - 8))
+        file.write(ARRAYS["a"].tobytes())
+        file.truncate(TIB)
+    assert probe(MODEL, "tensor=a") == [A]
+
+
+def test_a_connection_that_never_comes_about_gets_another_try(probe):
+    with socket.create_server(("127.0.0.1", 0)) as silent:  # It never joins in the TLS handshake.
+        silent.settimeout(60)
+        probe.environment["HF_ENDPOINT"] = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        process = probe.start(MODEL, "name")
+        try:
+            with silent.accept()[0], silent.accept()[0]:
+                process.terminate()
+                probe.finish(process, 1)
+        finally:
+            process.kill()
+    assert re.search(r"(timeout|timed out).*; trying again", probe.stderr)
+
+
+@pytest.mark.long
+def test_a_transfer_that_stands_still_is_taken_up_where_it_stopped(hub, probe):
+    hub.inject(at_least=2 * MIB, cut_after=MIB, hold=True)
+    assert probe(MODEL, "tensor=large") == [LARGE]
+    assert "the last 30 seconds; trying again" in probe.stderr
+    assert hub.bytes_served(WEIGHTS) < 7 * MIB
 
 
 @pytest.mark.parametrize(("status", "advice"), [(401, "HF_TOKEN"), (404, "check the name")])
