@@ -7,6 +7,12 @@ namespace {
 
 constexpr std::size_t most_tokens = 256;
 
+void check_size(const PostProcessor& frame, const Setting& setting) {
+  if (frame.before.size() + frame.after.size() > most_tokens) {
+    setting.reject(fmt::format("adds more than {} tokens", most_tokens));
+  }
+}
+
 PostProcessor read_template(const Setting& step) {
   PostProcessor frame;
   int texts = 0;
@@ -20,9 +26,7 @@ PostProcessor read_template(const Setting& step) {
     for (const Setting& id : token["ids"].items()) {
       (texts == 0 ? frame.before : frame.after).push_back(id.number());
     }
-    if (frame.before.size() + frame.after.size() > most_tokens) {
-      step["single"].reject(fmt::format("adds more than {} tokens", most_tokens));
-    }
+    check_size(frame, step["single"]);
   }
   if (texts != 1) step["single"].reject("should hold the text exactly once");
   return frame;
@@ -46,6 +50,7 @@ PostProcessor PostProcessor::read(const Setting& setting) {
     const PostProcessor outer = read_step(step);
     whole.before.insert(whole.before.begin(), outer.before.begin(), outer.before.end());
     whole.after.insert(whole.after.end(), outer.after.begin(), outer.after.end());
+    check_size(whole, setting);
   }
   return whole;
 }

@@ -1,6 +1,9 @@
 #include "runtime/tokenizer/tokenizer.hpp"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
+#include <sys/mman.h>
 
 #include "runtime/tokenizer/text_stream.hpp"
 #include "tests/support/checks.hpp"
@@ -102,12 +105,73 @@ TEST_CASE("steps that multiply a text are stopped in each stage") {
   }
 }
 
-TEST_CASE("what a tokenizer adds to each text, and to each character, is bounded") {
-  check_refused("/model/end_of_word_suffix", std::string(257, 'a'), "longer than 256 bytes");
-  json frame = json::parse(R"({"type": "TemplateProcessing",
-    "single": [{"SpecialToken": {"id": "s"}}, {"Sequence": {"id": "A"}}]})");
-  frame["special_tokens"]["s"]["ids"] = Ids(257);
-  check_refused("/post_processor", frame, "adds more than 256 tokens");
+TEST_CASE("a stage may make 32 times a text's bytes, and 1 KiB more") {
+  const auto growing_to = [](std::size_t bytes) {
+    const json step{{"type", "Replace"},
+                    {"pattern", {{"String", "bbb"}}},
+                    {"content", std::string(bytes, 'a')}};
+    json file = changed("/normalizer", step);
+    file["pre_tokenizer"] = nullptr;
+    return load(file).encode("bbb");
+  };
+  constexpr std::size_t most = 32 * 3 + 1024;
+  CHECK(std::ranges::count(growing_to(most), a) == most);
+  check_fails(Fault::mistake, "grow a text of 3 bytes past 1120", [&] { growing_to(most + 1); });
+}
+
+TEST_CASE("a text over 1 GiB is refused before any of it is read") {
+  constexpr std::size_t size = (1U << 30U) + 1;
+  void* unreadable = ::mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(unreadable != MAP_FAILED);
+  const std::string_view text(static_cast<const char*>(unreadable), size);
+  check_fails(Fault::mistake, "longer than 1073741824 bytes", [&] { load().encode(text); });
+  ::munmap(unreadable, size);
+}
+
+TEST_CASE("a tokenizer's ids go up to 4,194,303") {
+  CHECK(load(changed("/model/vocab/b", 4'194'303)).find("b") == 4'194'303);
+  for (const char* place : {"/model/vocab/b", "/post_processor/cls/1"}) {
+    check_refused(place, 4'194'304, "from 0 to 4194303, but is 4194304");
+  }
+}
+
+TEST_CASE("each stage of a tokenizer may have 256 steps, however they are nested") {
+  const auto check = [](const std::string& stage, const char* key, const char* type) {
+    const auto sequence = [&](const json& steps) {
+      return json{{"type", "Sequence"}, {key, steps}};
+    };
+    const json step{{"type", type}};
+    json steps(2, sequence(json(128, step)));
+    CHECK_NOTHROW(load(changed("/" + stage, sequence(steps))));
+    steps.push_back(step);
+    check_refused("/" + stage, sequence(steps), stage + " has more than 256 steps");
+  };
+  check("normalizer", "normalizers", "NFC");
+  check("pre_tokenizer", "pretokenizers", "Digits");
+  check("post_processor", "processors", "ByteLevel");
+  check("decoder", "decoders", "Fuse");
+}
+
+TEST_CASE("a subword prefix or suffix may have 256 bytes") {
+  for (const std::string key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    json file = changed("/model/" + key, std::string(256, 'a'));
+    file["model"]["merges"] = json::array();
+    CHECK_NOTHROW(load(file));
+    check_refused("/model/" + key, std::string(257, 'a'), key + " is longer than 256 bytes");
+  }
+}
+
+TEST_CASE("a tokenizer's templates may add 256 tokens to a text, all of them together") {
+  const auto adding = [](std::size_t tokens) {
+    json frame = json::parse(R"({"type": "TemplateProcessing",
+      "single": [{"SpecialToken": {"id": "s"}}, {"Sequence": {"id": "A"}}]})");
+    frame["special_tokens"]["s"]["ids"] = Ids(tokens);
+    return frame;
+  };
+  CHECK(load(changed("/post_processor", adding(256))).encode("a").size() == 256 + 1);
+  check_refused("/post_processor", adding(257), "adds more than 256 tokens");
+  const json both{{"type", "Sequence"}, {"processors", {adding(256), adding(1)}}};
+  check_refused("/post_processor", both, "post_processor adds more than 256 tokens");
 }
 
 TEST_CASE("a pattern may backtrack through a long run, but not exponentially at every word") {
