@@ -1,7 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/families/family.hpp"
+#include "kernels/families/registry.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/model/model_card.hpp"
 #include "tests/kernels/harness.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/fixtures.hpp"
@@ -130,6 +132,38 @@ TEST_CASE("a config value that makes no sense is refused by name") {
   check_refused("falcon", R"({"num_ln_in_parallel_attn": 2})", "num_ln_in_parallel_attn");
   check_refused("falcon-grouped", R"({"parallel_attn": false})", "parallel_attn");
   check_refused("falcon-old-grouped", R"({"n_head_kv": 4})", "n_head_kv");
+}
+
+TEST_CASE("a size in a config may reach its limit, which is named to one more") {
+  const auto check = [](const std::string& name, const std::string& key, int limit,
+                        const char* patch = "{}") {
+    CAPTURE(name);
+    json config = json::parse(read_file(fixture(name) / "config.json"));
+    config.merge_patch(json::parse(patch));
+    config[key] = limit;
+    CHECK_NOTHROW(read_family({config, "config.json"}));
+    config[key] = limit + 1;
+    check_fails(Fault::mistake,
+                fmt::format(R"("{}" is {}, but must be a whole number from 1 to {})", key,
+                            limit + 1, limit),
+                [&] { read_family({config, "config.json"}); });
+  };
+  check("llama", "num_attention_heads", 4096);
+  check("gpt2", "n_head", 4096, R"({"n_embd": 8192})");
+  check("llama", "head_dim", 4096);
+  check("mixtral", "num_local_experts", 4096);
+  for (const char* key :
+       {"hidden_size", "intermediate_size", "vocab_size", "max_position_embeddings"}) {
+    check("llama", key, 16'777'216);
+  }
+}
+
+TEST_CASE("a model may have 4,096 blocks") {
+  const auto blocks_of = [](int blocks) {
+    return describe_model(*open_checkpoint(fixture("llama")), {.num_blocks = blocks}).num_blocks;
+  };
+  CHECK(blocks_of(4096) == 4096);
+  check_fails(Fault::mistake, "has 4097 blocks; the limit is 4096", [&] { blocks_of(4097); });
 }
 
 TEST_CASE("a missing or wrongly shaped tensor is refused by name") {
