@@ -49,6 +49,11 @@ class Caller:
         return connection
 
 
+def allow_many_connections():
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+
 @pytest.fixture(scope="module")
 def slow_swarm(babbler, tmp_path_factory):
     with ApiSwarm(tmp_path_factory.mktemp("slow")) as swarm:
@@ -59,8 +64,7 @@ def slow_swarm(babbler, tmp_path_factory):
 @pytest.fixture(params=["by address", "by key"])
 def callers(request, slow_swarm, babbler, tmp_path):
     """A greedy one, a modest one, and one without a key. Keys share an address, as by a proxy."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    allow_many_connections()
     (tmp_path / "keys").write_text("greedy\nmodest\n")
     keys = tmp_path / "keys" if request.param == "by key" else None
     api = slow_swarm.api({"m": babbler}, max_concurrent=2, api_key_file=keys)
@@ -121,6 +125,20 @@ def test_a_crowd_of_connections_displaces_only_its_own(callers):
     half_sent.sendall(BRIEF)
     assert response_on(half_sent)[0] == 200
     assert is_still_streaming(answer)
+
+
+def test_a_server_of_many_answers_takes_16_connections_for_each(slow_swarm, babbler):
+    allow_many_connections()
+    api = slow_swarm.api({"m": babbler}, max_concurrent=70)
+    with contextlib.ExitStack() as held:
+        held.callback(api.process.stop)
+        crowd = [held.enter_context(api.connect()) for _ in range(16 * 70 + 1)]
+        crowd[-1].sendall(b"GET /health HTTP/1.1\r\n\r\n")
+        assert response_on(crowd[-1])[0] == 200  # So all before it have been let in.
+        status, body = response_on(crowd[0])
+        assert status == 503
+        assert "1120 connections" in error_in(body)["message"]
+        assert not readable(crowd[1:-1])
 
 
 def readable(connections):

@@ -307,6 +307,22 @@ TEST_CASE("http: a connection too many is refused while all the others await ans
   CHECK(site.status_for("GET / HTTP/1.0\r\n\r\n") == "200");
 }
 
+TEST_CASE("http: while 64 are being told that there is no room, another is just closed") {
+  Site site({.connections = 1});
+  const Client first(site.address, get("/later"));
+  const Reply awaited = site.next();
+  std::deque<Client> crowd;  // They do not hang up, so the server lingers over each.
+  for (int i = 0; i < 64; ++i) crowd.emplace_back(site.address);
+  CHECK(Client(site.address).read_to_end().empty());
+  for (Client& each : crowd) CHECK(each.read_to_end().starts_with("HTTP/1.1 503"));
+  CHECK_FALSE(awaited.client_gone().stop_requested());
+
+  crowd.clear();
+  for (const Time deadline = Clock::now() + patience; Client(site.address).read_to_end().empty();) {
+    REQUIRE_MESSAGE(Clock::now() < deadline, "nobody is told any more");
+  }
+}
+
 TEST_CASE("http: a newcomer displaces a waiting connection of the address that has most") {
   Site site({.connections = 4});
   Client modest(site.address, "", "127.0.0.2");
@@ -348,6 +364,15 @@ TEST_CASE("http: the bodies that are arriving have a bound together") {
   slow.read_through("200");
   CHECK(site.status_for(post) == "200");
   CHECK(site.status_for("GET / HTTP/1.0\r\nContent-Length: 3\r\n\r\nabc") == "400");
+}
+
+// The tests above set smaller ones.
+TEST_CASE("http: the limits that the API leaves as they are have the documented figures") {
+  const http::Limits usual;
+  CHECK(usual.header_bytes == 16 * 1024);
+  CHECK(usual.unsent_bytes == 1024 * 1024);
+  CHECK(usual.request_time == 30s);
+  CHECK(usual.write_time == 30s);
 }
 
 TEST_CASE("http: a server holds its port until it is destroyed, and replies outlive it") {
