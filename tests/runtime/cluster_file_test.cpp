@@ -69,6 +69,17 @@ TEST_CASE_FIXTURE(Folder, "a mistake in a cluster file is named with its place")
   }
 }
 
+TEST_CASE_FIXTURE(Folder, "a cluster file may have 256 entries in a list, and as many replicas") {
+  const auto cluster_of = [&](int agents, int replicas) {
+    json file{{"models", {{"model", "m"}, {"replicas", replicas}}}};
+    for (int i = 0; i < agents; ++i) file["agents"].push_back(fmt::format("a{}", i));
+    return read(file.dump());
+  };
+  CHECK(cluster_of(256, 256).services.at(0).replicas == 256);
+  check_fails(Fault::mistake, R"("agents" may list 256)", [&] { cluster_of(257, 1); });
+  check_fails(Fault::mistake, "not between 1 and 256", [&] { cluster_of(256, 257); });
+}
+
 TEST_CASE_FIXTURE(Folder, "a cluster file as people save it gives the cluster of a clean one") {
   for (const std::string& bytes : as_people_save(u8R"({"credentials": "clés d'accès",
       "agents": ["a", /* "b", */ "c",],  // Two.

@@ -62,6 +62,13 @@ TEST_CASE_FIXTURE(Agent,
   CHECK(listen_in(book.config_of("peer-2")) == "a:7474");
 }
 
+TEST_CASE_FIXTURE(Agent, "an agent runs 64 nodes, and says so to one more") {
+  NodeBook book = open();
+  for (std::uint32_t serial = 1; serial <= 64; ++serial) book.enrol(order(serial), now);
+  check_fails(Fault::busy, "an agent runs 64 nodes", [&] { book.enrol(order(65), now); });
+  CHECK(book.reports().size() == 64);
+}
+
 TEST_CASE_FIXTURE(Agent, "a failing node waits twice as long each time, until it has run well") {
   NodeBook book = open();
   book.enrol(order(1), now);
