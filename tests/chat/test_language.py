@@ -157,3 +157,31 @@ LIMITS = {
 def test_there_is_a_limit_on(source, cause, render):
     with pytest.raises(Refused, match=cause):
         render(source)
+
+
+def making_namespaces(count):
+    one = "{% set a = namespace() %}"
+    return f"{{% for _ in range({count - 1}) %}}{one}{{% endfor %}}{one}"
+
+
+SIZES = {
+    "the source": (2**20, lambda size: "{#" + "a" * (size - 6) + "#}"),
+    "a range": (100_000, lambda size: f"{{% set a = range({size}) %}}"),
+    "namespaces": (100_000, making_namespaces),
+    "a string": (2**24, lambda size: f"{{% set a = 'a' * {size} %}}"),
+    "pieces": (2**20, lambda size: f"{{% set a = (',' * {size - 1}).split(',') %}}"),
+}
+
+
+@pytest.mark.parametrize(("limit", "source_of"), SIZES.values(), ids=SIZES.keys())
+def test_a_limit_admits_its_size_and_names_it_to_one_more(limit, source_of, render):
+    assert render(source_of(limit) + "ok") == "ok"
+    with pytest.raises(Refused, match=str(limit)):
+        render(source_of(limit + 1) + "ok")
+
+
+def test_a_conversation_has_up_to_100_000_values(render):
+    around = 6  # The list of messages, one of them with its two fields, the tools, and `xs`.
+    assert render("ok", xs=[0] * (100_000 - around)) == "ok"
+    with pytest.raises(Refused, match="more than 100000 values"):
+        render("ok", xs=[0] * (100_001 - around))
