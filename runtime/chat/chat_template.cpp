@@ -81,6 +81,8 @@ public:
     if (text.size() > jinja::max_source_bytes) {
       refuse("{} is longer than {} bytes", source_.origin, jinja::max_source_bytes);
     }
+    // It would drop every message without a word.
+    if (trim(text).empty()) refuse("{} is empty", source_.origin);
     utf8::check(text, source_.origin);
     try {
       block_ = jinja::parse_template(text);

@@ -50,3 +50,16 @@ def test_a_model_may_have_none(tmp_path):
 def test_a_bad_config_is_named(config, tmp_path):
     with pytest.raises(Refused, match=CONFIG):
         ask(fill(tmp_path, {CONFIG: config}))
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({FILE: ""}, FILE),
+        ({FILE: "file", TOOL_FILE: " \r\n"}, TOOL_FILE),
+        ({CONFIG: {"chat_template": ""}}, CONFIG),
+    ],
+)
+def test_an_empty_template_is_named(files, named, tmp_path):
+    with pytest.raises(Refused, match=f"{named} is empty"):
+        ask(fill(tmp_path, files), [QUESTION])
