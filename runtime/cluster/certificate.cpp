@@ -22,6 +22,17 @@ void check(bool worked) {
   if (!worked) fail(Fault::internal, "cannot make credentials: {}", openssl_error_text());
 }
 
+/// The TLS libraries read these files themselves, so what they cannot take is named, not mended.
+std::string_view flaw_of(std::string_view text) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  if (text.empty()) return "it is empty";
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return "it is in UTF-16";
+  if (!has("-----BEGIN ")) return "it is not in PEM";
+  if (has("\r") && !has("\n")) return "its lines end in CR alone";
+  if (has(" -----BEGIN ") || has("\t-----BEGIN ")) return "its lines are indented";
+  return "it is of another kind, cut short or altered";
+}
+
 template <class Read>
 auto* read_pem(const std::filesystem::path& file, std::string_view what, Read read) {
   const std::string text = read_file(file, max_pem_file);
@@ -30,8 +41,21 @@ auto* read_pem(const std::filesystem::path& file, std::string_view what, Read re
   const auto no_password = [](char*, int, int, void*) { return -1; };
   auto* object = read(buffer.get(), nullptr, no_password, nullptr);
   ERR_clear_error();
-  if (object == nullptr) refuse("{} does not hold {}; copy it again", file.string(), what);
+  if (object == nullptr) {
+    refuse("{} does not hold {}: {}; copy it again, byte for byte", file.string(), what,
+           flaw_of(text));
+  }
   return object;
+}
+
+/// The first, if any others are whole too: CAF ends the process over a damaged one.
+X509* read_certificates(BIO* buffer, X509** /*into*/, pem_password_cb* password, void* data) {
+  X509* first = PEM_read_bio_X509(buffer, nullptr, password, data);
+  if (first == nullptr) return nullptr;
+  while (X509* next = PEM_read_bio_X509(buffer, nullptr, password, data)) X509_free(next);
+  if (ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE) return first;
+  X509_free(first);
+  return nullptr;
 }
 
 template <class Write>
@@ -116,7 +140,7 @@ void PrivateKey::save(const std::filesystem::path& file) const {
 Certificate::Certificate(X509* certificate) : certificate_(certificate, X509_free) {}
 
 Certificate Certificate::load(const std::filesystem::path& file) {
-  return Certificate(read_pem(file, "a certificate", PEM_read_bio_X509));
+  return Certificate(read_pem(file, "a certificate", read_certificates));
 }
 
 Certificate Certificate::for_authority(const PrivateKey& key, Validity validity) {

@@ -1,6 +1,7 @@
 #include "runtime/base/files.hpp"
 #include "runtime/cluster/authority.hpp"
 #include "tests/support/checks.hpp"
+#include "tests/support/saved_text.hpp"
 
 namespace floret::test {
 namespace {
@@ -56,6 +57,38 @@ TEST_CASE("files that do not belong together are refused") {
   refused("does not hold a certificate");
   fs::remove(files.certificate);
   refused("cert.pem is missing");
+}
+
+std::string with_line_ends(const std::string& text, std::string_view end) {
+  std::string changed;
+  for (const char& c : text) changed += c == '\n' ? end : std::string_view(&c, 1);
+  return changed;
+}
+
+TEST_CASE("a PEM file that was saved again reads the same, or its flaw is named") {
+  const Cluster cluster;
+  const Credentials files = cluster.open(agent);
+  for (const fs::path& file : {files.authority, files.certificate, files.key}) {
+    const std::string clean = read_file(file);
+    const auto refused = [&](const std::string& text, std::string_view flaw) {
+      write_file(file, text);
+      check_fails(Fault::mistake, file.string(), [&] { cluster.open(agent); });
+      check_fails(Fault::mistake, flaw, [&] { cluster.open(agent); });
+    };
+    refused("", "is empty");
+    refused("text", "not in PEM");
+    refused(as_people_save(std::u8string(clean.begin(), clean.end())).back(), "UTF-16");
+    refused(with_line_ends(clean, "\r"), "CR alone");
+    refused("  " + with_line_ends(clean, "\n  "), "indented");
+    refused(clean.substr(0, 100), "cut short");
+    if (file != files.key) refused(clean + clean.substr(0, 100), "cut short");
+
+    for (const std::string& text : {"\xEF\xBB\xBF" + with_line_ends(clean, " \r\n"),
+                                    "a note\n" + clean + "\nanother", clean + clean}) {
+      write_file(file, text);
+      CHECK_NOTHROW(cluster.open(agent));
+    }
+  }
 }
 
 TEST_CASE("expiry stops the operator but no agent, until a renewal from the same CA") {
