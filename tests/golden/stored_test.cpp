@@ -1,4 +1,6 @@
 // The digests and derived keys are Python's: hashlib's BLAKE2b, and libsodium's key pairs.
+#include <fcntl.h>
+
 #include "runtime/adapter/adapter_folder.hpp"
 #include "runtime/adapter/adapter_key.hpp"
 #include "runtime/checkpoint/checked_file.hpp"
@@ -6,6 +8,7 @@
 #include "runtime/discovery/membership.hpp"
 #include "runtime/experts/expert_store.hpp"
 #include "runtime/hub/model_cache.hpp"
+#include "runtime/hub/waiting.hpp"
 #include "runtime/node/saved_state.hpp"
 #include "runtime/training/state_file.hpp"
 #include "tests/golden/golden.hpp"
@@ -237,6 +240,40 @@ TEST_CASE("the cache of downloads gives its revisions, its parts of files and it
   CHECK(record.held.size() == 3);
   CHECK(record.held.size_within({2, 5}) == 3);
   CHECK(read_file(file.path()).substr(2, 3) == "abc");
+}
+
+TEST_CASE("a cache's log of uses gives when each stretch was last used") {
+  const std::string commit(40, 'c');
+  const auto log_in = [&](const fs::path& home) {
+    const Variable there("FLORET_HOME", home);
+    return ModelCache("org/model", home / "none").partial(commit, "weights").uses();
+  };
+  constexpr std::uint64_t stretch = 256U << 10U;
+  const GoldenCopy home("0.1.0/uses", [&](const fs::path& made) {
+    RangeSet used;
+    used.add({stretch + 2, stretch + 5});
+    const DiskHold hold = log_in(made).hold(used);
+  });
+  const std::vector<UseLog::Idle> idle = log_in(home.path()).idle(2 * stretch);
+  REQUIRE(idle.size() == 2);
+  CHECK(idle[0].since == 0);
+  CHECK(idle[1].range.begin == stretch);
+  CHECK(idle[1].since == 1'798'552'479'989'440'725);
+}
+
+TEST_CASE_FIXTURE(TemporaryFolder,
+                  "an earlier release's locks on that log still hold and promise") {
+  write_file(path() / "uses", "");
+  const Descriptor earlier(::open((path() / "uses").c_str(), O_RDONLY | O_CLOEXEC));
+  constexpr std::uint64_t promises = 1ULL << 61U;
+  for (const ByteRange range : {ByteRange{2, 5}, ByteRange{promises + 7, promises + 9}}) {
+    struct flock request = lock_on(range, F_RDLCK);
+    REQUIRE(::fcntl(earlier.get(), F_OFD_SETLK, &request) == 0);
+  }
+  const UseLog log(path() / "uses");
+  CHECK(!log.seize({4, 5}));
+  CHECK(log.seize({5, 9}));
+  CHECK(log.promised().size_within({7, 9}) == 2);
 }
 
 }  // namespace

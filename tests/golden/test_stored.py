@@ -9,6 +9,8 @@ import torch
 from expert_probe import ExpertProbe
 from expert_tools import UID, Ffn, Transformer, Twin, checkpoints_of, read_checkpoint, start_expert
 from golden_files import golden
+from help_pages import help_pages
+from scenario_file import load_scenario
 
 MODEL = golden("0.1.0/model")
 
@@ -106,3 +108,36 @@ def test_packed_weights_keep_their_bytes_or_move_to_another_folder(swarm, weight
         f"{releases[home.name]}/{home.name}/{weights}.bin", lambda to: to.write_bytes(matrix)
     )
     assert matrix == recorded.read_bytes()
+
+
+def test_a_scenario_means_the_same():
+    file = golden("0.1.0/config/scenario.json")
+    flags = {
+        command: [flag[2:].replace("-", "_") for flag in help_pages()[f"floret {command}"].flags]
+        for command in ("serve", "generate")
+    }
+    scenario = load_scenario(file, flags)
+    assert scenario.model == str(MODEL)
+    asked = {"prompt_ids": "3,4"}
+    kept = str(file.with_name("kept"))
+    assert [(str(step), step.details) for step in scenario.steps] == [
+        ("start a", {"flags": {"threads": 1, "blocks": "0:1"}}),
+        ("start b", {"flags": {"threads": 1, "state_dir": kept}, "wait": False}),
+        ("expect swarm", {"coverage": [2]}),
+        ("generate calm", {"flags": asked | {"allow": "a"}, "wait": False}),
+        ("generate troubled", {"flags": asked, "pause_after": 2}),
+        ("freeze a", {}),
+        ("resume troubled", {"pause_after": 4}),
+        ("expect troubled", {"same_as": "calm", "recoveries": 1, "exact": True, "route": ["b"]}),
+        ("thaw a", {}),
+        ("kill a", {}),
+        ("restart a", {}),
+        ("delay a", {"ms": 20}),
+        ("partition client | a b", {}),
+        ("generate lost", {"flags": asked}),
+        ("expect lost", {"fails_with": "no answer"}),
+        ("heal", {}),
+        ("terminate b", {}),
+        ("expect b", {"log": "leaving"}),
+        ("expect swarm", {"coverage": "full"}),
+    ]
