@@ -4,6 +4,7 @@ add_custom_target(tests)
 # One doctest program for each folder.
 function(floret_tests folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/names/library.cpp$")
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE test_main ${ARGN})
   # Optimising test bodies only slows the build.
@@ -17,6 +18,13 @@ floret_tests(client floret_client)
 floret_tests(actors floret_actors floret_client ${CAF_CORE} PkgConfig::libraries)
 floret_tests(golden floret_runtime)
 target_compile_definitions(test_golden PRIVATE FLORET_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+
+# Each release's public C++ names must go on compiling.
+file(GLOB recorded_names CONFIGURE_DEPENDS golden/*/names/library.cpp)
+add_library(golden_names OBJECT ${recorded_names})
+target_link_libraries(golden_names PRIVATE Floret::client floret_mixture)
+target_compile_options(golden_names PRIVATE -O0)
+add_dependencies(tests golden_names)
 
 # The same program as a later release, which speaks another protocol.
 add_executable(floret_later $<TARGET_OBJECTS:floret> support/later_release.cpp)
