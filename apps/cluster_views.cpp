@@ -39,7 +39,8 @@ std::string remark_on(std::string_view verb, const NodeOrder& order) {
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json order_as_json(const NodeOrder& order) {
-  Json node{{"kind", name_of(order.kind)}, {"model", nullptr}, {"blocks", nullptr}};
+  Json node{
+      {"kind", name_of(order.kind)}, {"model", nullptr}, {"blocks", nullptr}, {"experts", nullptr}};
   if (order.kind == NodeKind::experts) node["experts"] = order.service;
   if (order.kind == NodeKind::blocks) {
     node["model"] = order.service;

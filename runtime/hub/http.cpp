@@ -64,7 +64,13 @@ public:
     if (result == CURLE_OK) return std::move(response_);
     response_.failure =
         error_text_.front() == '\0' ? curl_easy_strerror(result) : error_text_.data();
-    if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) {
+    if (result == CURLE_SSL_CACERT_BADFILE) {
+      fail(Fault::gone,
+           "cannot trust {}: {}; it must be there, and hold certificates in PEM, in ASCII with LF "
+           "or CRLF",
+           origin_of(request_.url), response_.failure);
+    }
+    if (result == CURLE_PEER_FAILED_VERIFICATION) {
       fail(Fault::gone, "cannot trust {}: {}; set SSL_CERT_FILE to a bundle that vouches for it",
            origin_of(request_.url), response_.failure);
     }

@@ -1,11 +1,11 @@
 #include "runtime/hub/hub_client.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "runtime/base/error.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/hub/waiting.hpp"
 
 namespace floret {
@@ -26,11 +26,9 @@ std::optional<Duration> requested_pause(const HttpResponse& response) {
     const std::string limit = response.header("ratelimit");
     if (const auto at = limit.find(";t="); at != std::string::npos) text = limit.substr(at + 3);
   }
-  std::uint32_t seconds = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), seconds).ec != std::errc{}) {
-    return std::nullopt;
-  }
-  return std::min<Duration>(std::chrono::seconds(seconds), longest_pause);
+  const auto seconds = leading_number<std::uint32_t>(text);
+  if (!seconds) return std::nullopt;
+  return std::min<Duration>(std::chrono::seconds(*seconds), longest_pause);
 }
 
 std::string trouble(const HttpResponse& response) {

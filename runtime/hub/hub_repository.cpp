@@ -183,6 +183,9 @@ private:
       return presume_missing(file, no_hub);
     }
     if (found.denied) return presume_missing(file, "HTTP 403; if it exists, check HF_TOKEN");
+    // Such a text is never fetched, so nothing would ever correct its size if that were false.
+    const bool is_text = file.ends_with(".json") || file.ends_with(".jinja");
+    if (is_text && found.size > default_read_limit) return found.size;
     if (found.size) {
       cache_.partial(commit_, file).create(*found.size);
     } else if (cache_.commit_of(commit_)) {  // Otherwise it may be the commit that is missing.

@@ -1,12 +1,12 @@
 #include "runtime/hub/remote_model.hpp"
 
-#include <charconv>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/json.hpp"
 #include "runtime/base/log.hpp"
+#include "runtime/base/numbers.hpp"
 #include "runtime/base/text.hpp"
 
 namespace floret {
@@ -51,10 +51,8 @@ bool lacks_file(const HttpResponse& response) {
          (code.empty() || code == "EntryNotFound");
 }
 
-std::optional<std::uint64_t> leading_number(std::string_view text) {
-  std::uint64_t number = 0;
-  if (std::from_chars(text.begin(), text.end(), number).ec != std::errc{}) return std::nullopt;
-  return number;
+std::optional<std::uint64_t> length_of(const HttpResponse& response) {
+  return leading_number<std::uint64_t>(response.header("content-length"));
 }
 
 /// The offset in the file at which a response's body starts, once it is seen to be of that file.
@@ -62,10 +60,9 @@ std::uint64_t body_offset(const HttpResponse& response, std::uint64_t file_size,
                           std::uint64_t asked_offset, const std::string& subject) {
   const std::string range = response.header("content-range");
   const bool partial = response.status == 206;
-  const bool as_expected =
-      partial ? range.starts_with(fmt::format("bytes {}-", asked_offset)) &&
-                    range.ends_with(fmt::format("/{}", file_size))
-              : leading_number(response.header("content-length")).value_or(file_size) == file_size;
+  const bool as_expected = partial ? range.starts_with(fmt::format("bytes {}-", asked_offset)) &&
+                                         range.ends_with(fmt::format("/{}", file_size))
+                                   : length_of(response).value_or(file_size) == file_size;
   if (!as_expected) throw WrongBytes(subject);
   return partial ? asked_offset : 0;
 }
@@ -120,7 +117,7 @@ RemoteModel::Lookup RemoteModel::look_up(const std::string& file, Patience patie
                                          std::stop_token stop) {
   const HttpResponse response = locate(file, patience, stop);
   if (!response.ok()) return {std::nullopt, response.status == 403};
-  const auto size = leading_number(response.header("content-length"));
+  const auto size = length_of(response);
   if (!size) {
     fail(Fault::gone, "the Hub does not give the size of {}/{}; check HF_ENDPOINT", id_.name, file);
   }

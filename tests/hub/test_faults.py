@@ -76,6 +76,8 @@ def test_tls_is_checked_and_a_redirect_cannot_shed_it(hub, folder, tmp_path):
         secure.add(MODEL, folder)
         probe = Probe(secure.environment(tmp_path) | {"HF_TOKEN": "hf_test"})
         assert "cannot trust" in probe.error(1, MODEL, "name")
+        probe.environment["SSL_CERT_FILE"] = str(key)
+        assert f"{key}; it must be there, and hold certificates" in probe.error(1, MODEL, "name")
         assert not secure.requests
         probe.environment["SSL_CERT_FILE"] = str(certificate)
         assert probe(MODEL, "tensor=a") == [A]
@@ -107,6 +109,13 @@ def test_an_absurd_size_is_refused_and_not_remembered(hub, probe, cache, size):
     message = probe.error(1, MODEL, "tensor=a")
     assert f"{MODEL}/{WEIGHTS} has {size} bytes, and the limit is {TIB}" in message
     assert not (cache / "data" / WEIGHTS).exists()
+    assert probe(MODEL, "tensor=a") == [A]
+
+
+def test_a_false_size_of_a_text_is_not_remembered(hub, probe):
+    false_size = {"Location": "/", "X-Linked-Size": str(512 * MIB)}
+    hub.inject(file="config.json", status=302, headers=false_size)
+    assert "config.json is larger than" in probe.error(2, MODEL, "tensor=a")
     assert probe(MODEL, "tensor=a") == [A]
 
 

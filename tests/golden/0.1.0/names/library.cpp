@@ -75,6 +75,8 @@ public:
 
 [[maybe_unused]] void text(const std::shared_ptr<Swarm>& swarm) {
   LanguageModel model("org/name", [&] { return swarm; }, {});
+  const LanguageModel faster(
+      "org/name", [&] { return swarm; }, ModelOptions{.compute = {.threads = 4}});
   const Tokenizer tokenizer = load_tokenizer(model.repository());
   const Ids prompt = tokenizer.encode("Once upon a time");
   TextStream stream(tokenizer, prompt);
