@@ -20,7 +20,6 @@ def gpus(count, size=1 << 30):
     """The environment of a machine that has them."""
     return {
         "LD_PRELOAD": str(BUILD / "tests" / "libsimulated_gpu.so"),
-        "ASAN_OPTIONS": "verify_asan_link_order=0",
         "SIMULATED_GPUS": str(count),
         "SIMULATED_GPU_BYTES": str(size),
     }
