@@ -1,12 +1,14 @@
 #include <cstdio>
 
 #include "apps/commands.hpp"
+#include "runtime/base/descriptor_limit.hpp"
 #include "runtime/base/environment.hpp"
 #include "runtime/base/log_format.hpp"
 
 int main(int argc, char** argv) {
   try {
     floret::log::check_format();
+    floret::allow_many_descriptors();
     floret::parse_command_line(argc, argv)();
     return 0;
   } catch (const std::exception& error) {

@@ -4,6 +4,7 @@
 #include "kernels/experts/expert.hpp"
 #include "kernels/gpus.hpp"
 #include "runtime/config/device_choice.hpp"
+#include "runtime/experts/expert_store.hpp"
 #include "runtime/scheduling/pacer.hpp"
 
 namespace floret {
@@ -51,16 +52,20 @@ MemoryCost cost_of(const NodeConfig& config, const Footprint& footprint, std::si
   return {fixed + (devices - 1) * (scratch + per_block), per_block};
 }
 
+bool has_checkpoints(const ExpertConfig& experts) {
+  if (!experts.checkpoint_dir) return false;
+  const std::set<ExpertUid> saved = saved_uids(*experts.checkpoint_dir);
+  return std::ranges::any_of(experts.settled(saved),
+                             [&](const ExpertUid& uid) { return saved.contains(uid); });
+}
+
 Survey survey_experts(const NodeConfig& config) {
   const ExpertFactory factory(config.experts.options, config.compute.threads);
-  const auto& folder = config.experts.checkpoint_dir;
   const MemoryCost full{.fixed = memory_needed(config, factory.schema(), factory.bytes_each())};
-  std::error_code is_absent;
-  return {
-      .at_rest = {.fixed = factory.bytes_each() * config.experts.size()},
-      .busy = full,
-      .full = full,
-      .has_checkpoints = folder && !std::filesystem::is_empty(*folder, is_absent) && !is_absent};
+  return {.at_rest = {.fixed = factory.bytes_each() * config.experts.size()},
+          .busy = full,
+          .full = full,
+          .has_checkpoints = has_checkpoints(config.experts)};
 }
 
 }  // namespace

@@ -81,13 +81,20 @@ private:
   /// Why new experts might take the place of some that have learnt.
   std::optional<std::string> reason_to_wait(const Service& service) const {
     if (service.kind != NodeKind::experts) return std::nullopt;
-    for (const auto& [machine, node] : running(service)) {
-      if (machine->survey_of(service.name) || held_on(*machine, service) > 0) continue;
-      return to_string(machine->entry.address) + " runs some, and cannot take their new settings";
+    const bool saves = service.settings.contains("checkpoint_dir");
+    for (const Machine& machine : machines_) {
+      if (held_on(machine, service) > 0) continue;
+      const std::string agent = to_string(machine.entry.address);
+      const Survey* survey = machine.survey_of(service.name);
+      if (survey && survey->has_checkpoints) return agent + " has their checkpoints, and no room";
+      if (!survey &&
+          (saves || std::ranges::count(running(service), &machine, &Running::first) > 0)) {
+        return agent +
+               R"( cannot host them, and may have trained some; if not, place them with "nodes")";
+      }
     }
     const auto is_running = [](const Machine& each) { return !each.report.nodes.empty(); };
-    const bool may_have_learnt =
-        service.settings.contains("checkpoint_dir") || std::ranges::any_of(machines_, is_running);
+    const bool may_have_learnt = saves || std::ranges::any_of(machines_, is_running);
     if (!may_have_learnt || machines_.size() == cluster_.agents.size()) return std::nullopt;
     return "an agent is away; to give it up, take it out of the file";
   }

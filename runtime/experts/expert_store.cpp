@@ -27,17 +27,23 @@ std::optional<ExpertUid> read_uid(const std::string& name) try {
   return std::nullopt;
 }
 
+/// Nothing if there is no such folder.
+fs::directory_iterator entries_of(const fs::path& folder) {
+  std::error_code error;
+  fs::directory_iterator entries(folder, error);
+  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
+    refuse("cannot read {}: {}", folder.string(), error.message());
+  return entries;
+}
+
 /// An expert's files with this ending, by their numbers. Each save takes a higher one, even when
 /// a damaged file has set the expert's updates back.
 std::map<std::uint64_t, fs::path> files_in(const fs::path& folder, std::string_view ending) {
   std::map<std::uint64_t, fs::path> files;
-  std::error_code error;
-  for (const auto& entry : fs::directory_iterator(folder, error)) {
+  for (const auto& entry : entries_of(folder)) {
     const auto number = as_number<std::uint64_t>(entry.path().stem().native());
     if (number && entry.path().extension() == ending) files[*number] = entry.path();
   }
-  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
-    refuse("cannot read {}: {}", folder.string(), error.message());
   return files;
 }
 
@@ -66,6 +72,15 @@ std::optional<ExpertState> read_state(const fs::path& file) try {
 
 }  // namespace
 
+std::set<ExpertUid> saved_uids(const fs::path& folder) {
+  std::set<ExpertUid> uids;
+  for (const auto& entry : entries_of(folder)) {
+    const auto uid = read_uid(entry.path().filename());
+    if (uid && !files_in(entry.path(), whole_ending).empty()) uids.insert(*uid);
+  }
+  return uids;
+}
+
 struct ExpertStore::State {
   fs::path folder;
   Descriptor lock;
@@ -87,14 +102,7 @@ ExpertStore::ExpertStore(fs::path folder) {
 
 ExpertStore::~ExpertStore() = default;
 
-std::set<ExpertUid> ExpertStore::uids() const {
-  std::set<ExpertUid> uids;
-  for (const auto& entry : fs::directory_iterator(state_->folder)) {
-    const auto uid = read_uid(entry.path().filename());
-    if (uid && !files_in(entry.path(), whole_ending).empty()) uids.insert(*uid);
-  }
-  return uids;
-}
+std::set<ExpertUid> ExpertStore::uids() const { return saved_uids(state_->folder); }
 
 void ExpertStore::save(const ExpertUid& uid, const ExpertState& state) {
   const fs::path folder = state_->folder / to_string(uid);

@@ -18,6 +18,9 @@ struct ExpertState {
   std::map<std::string, Tensor> tensors;
 };
 
+/// Those that have checkpoints in a checkpoint_dir, which may be absent or in use.
+std::set<ExpertUid> saved_uids(const std::filesystem::path& folder);
+
 /// A node's checkpoint_dir. One thread at a time may use it.
 class ExpertStore {
 public:

@@ -6,9 +6,9 @@
 #include <thread>
 
 #include <poll.h>
-#include <sys/resource.h>
 
 #include "runtime/base/contains.hpp"
+#include "runtime/base/descriptor_limit.hpp"
 #include "runtime/base/log.hpp"
 #include "runtime/net/wakeup.hpp"
 #include "runtime/transport/link.hpp"
@@ -29,15 +29,6 @@ constexpr auto sweep_period = 100ms;
 // A ROUTER cannot say when one particular peer can take more.
 constexpr auto blocked_retry = 1ms;
 constexpr Duration stall = 1500ms;
-
-// Each link takes four descriptors, and the usual soft limit is 1,024.
-void allow_many_descriptors() {
-  constexpr rlim_t enough = 65'536;
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min(limit.rlim_max, enough));
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 /// Which sockets to look at. Asking a quiet one costs several system calls.
 struct Stirring {

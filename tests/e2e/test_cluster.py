@@ -191,3 +191,14 @@ def test_experts_spread_over_agents_and_keep_what_they_learnt_through_a_change(c
         twin.train_beside(probe, 3)
     cluster.run("down")
     twin.assert_saved(swarm)
+
+
+def test_experts_without_checkpoints_of_their_own_are_not_drawn_to_those_of_others(cluster):
+    cluster.start_agents(2)
+    first = {"expert_uids": "a.0", "hidden_dim": WIDTH, "checkpoint_dir": "checkpoints"}
+    cluster.describe(experts=[first])
+    cluster.run("up")
+    cluster.run("down")
+    assert list((cluster.swarm.folder / "checkpoints" / "a.0").iterdir())
+    cluster.describe(experts=[first, first | {"expert_uids": "b.0"}])
+    assert len({node["agent"] for node in cluster.plan()["nodes"] if node["experts"]}) == 2

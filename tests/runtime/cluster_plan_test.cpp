@@ -253,11 +253,20 @@ TEST_CASE("untrained experts never start in place of trained ones") {
     cluster.up();
     CHECK(cluster.nodes(NodeKind::experts).empty());
   }
-  SUBCASE("their machine refuses their new settings") {
+  SUBCASE("their machine has no room for them, or cannot be surveyed") {
+    cluster.machines.back().entry.max_memory = 1000;
+    SUBCASE("no room") { cluster.machines.front().entry.max_memory = 5; }
+    SUBCASE("no survey") { cluster.machines.front().surveys.erase("e"); }
+    CHECK(cluster.plan().shortfalls.back().starts_with("no new experts e start while a:1 "));
+    cluster.up();
+    CHECK(cluster.nodes(NodeKind::experts).empty());
+  }
+  SUBCASE("their machine refuses their new settings while they run") {
+    experts.settings.erase("checkpoint_dir");
     cluster.up();
     experts.settings["threads"] = 2;
     cluster.machines.front().surveys.erase("e");
-    CHECK(cluster.plan().shortfalls.at(0).starts_with("no new experts e start while a:1 runs"));
+    CHECK(cluster.plan().shortfalls.at(0).starts_with("no new experts e start while a:1 cannot"));
     cluster.up();
     CHECK(cluster.nodes(NodeKind::experts) == Texts{"a0:1"});
   }
