@@ -16,6 +16,8 @@ endif()
 if(FLORET_SANITIZE)
   add_compile_options(-fsanitize=${FLORET_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${FLORET_SANITIZE})
+  # GCC takes nearly four times as long over instrumented code at -O2.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Og>)
 endif()
 
 find_program(CCACHE ccache)
