@@ -112,11 +112,12 @@ def test_an_absurd_size_is_refused_and_not_remembered(hub, probe, cache, size):
     assert probe(MODEL, "tensor=a") == [A]
 
 
-def test_a_false_size_of_a_text_is_not_remembered(hub, probe):
+def test_a_false_size_of_a_text_is_not_remembered(hub, probe, folder):
     false_size = {"Location": "/", "X-Linked-Size": str(512 * MIB)}
-    hub.inject(file="config.json", status=302, headers=false_size)
-    assert "config.json is larger than" in probe.error(2, MODEL, "tensor=a")
-    assert probe(MODEL, "tensor=a") == [A]
+    hub.inject(file="more.json", status=302, headers=false_size)
+    (folder / "more.json").write_text("{}")
+    assert "more.json is larger than" in probe.error(2, MODEL, "read=more.json")
+    assert probe(MODEL, "read=more.json") == ["{}"]
 
 
 def test_a_file_may_fill_the_limit_on_its_size(probe, folder):
