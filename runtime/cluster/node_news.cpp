@@ -17,7 +17,7 @@ std::string describe_loading(const NodeReport& node) {
 
 std::string news_of(const NodeReport& node) {
   if (node.condition != Condition::failed) return describe_condition(node);
-  const std::string failure = "failed: " + node.progress.last_error;
+  std::string failure = "failed: " + node.progress.last_error;
   if (!is_coming_up(node) || node.progress.loaded_blocks == 0) return failure;
   return fmt::format("{} on its second try; it {}", describe_loading(node), failure);
 }
