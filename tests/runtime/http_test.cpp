@@ -3,7 +3,7 @@
 #include <future>
 #include <thread>
 
-#include <linux/filter.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "runtime/base/files.hpp"
@@ -55,9 +55,9 @@ public:
 
   /// As if its machine had left the network: its socket takes no more packets.
   void vanish() {
-    sock_filter drop{.code = BPF_RET | BPF_K, .k = 0};
-    const sock_fprog filter{1, &drop};
-    REQUIRE(::setsockopt(socket_.get(), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) == 0);
+    const int more_than_any_has = 255;
+    REQUIRE(::setsockopt(socket_.get(), IPPROTO_IP, IP_MINTTL, &more_than_any_has, sizeof(int)) ==
+            0);
   }
 
   std::string read_through(std::string_view last) {
