@@ -135,4 +135,4 @@ def test_a_user_cannot_forge_a_tag_that_is_not_marked_special(normalized, tmp_pa
 @pytest.mark.parametrize("name", ["eos_token", "pad_token", "add_generation_prompt"])
 def test_variables_cannot_replace_what_floret_sets(name, tmp_path):
     with pytest.raises(Refused, match=f"'{name}' cannot be set"):
-        ask(with_template(tmp_path, ""), **{name: "x"})
+        ask(with_template(tmp_path, "Hello"), **{name: "x"})
