@@ -48,7 +48,8 @@ def objection_to(line, folder):
         **dict.fromkeys(("HOME", "FLORET_HOME", "HF_HOME", "XDG_CACHE_HOME"), str(folder)),
     }
     shell = re.search(r"completion (\w+)|$", line)[1] or "bash"
-    sandbox = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child"]
+    # zsh looks itself up in /proc, to know whose functions it may trust.
+    sandbox = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
     with (folder / "invitation.txt").open() as pasted:
         result = subprocess.run(
             [*sandbox, shell, "-c", hurried(line)],
