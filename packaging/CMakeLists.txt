@@ -1,10 +1,20 @@
 # What `cmake --install` and CPack lay out. No file names the prefix, so the tree can be moved.
 include(CMakePackageConfigHelpers)
 
-set_target_properties(floret PROPERTIES INSTALL_RPATH $ORIGIN/../lib/floret)
-set_target_properties(floret_library PROPERTIES INSTALL_RPATH $ORIGIN)
-install(TARGETS floret RUNTIME DESTINATION bin)
-install(TARGETS floret_library LIBRARY DESTINATION lib/floret NAMELINK_SKIP)
+# Left to change a run path as it installs, CMake ends the built file's with an empty entry, and
+# the loader takes that for the current folder. So the run path is changed here instead.
+function(floret_install target folder run_path)
+  list(TRANSFORM libtorch_libraries REPLACE "/[^/]+$" "" OUTPUT_VARIABLE built_run_path)
+  list(REMOVE_DUPLICATES built_run_path)
+  # The last entry makes room for itself.
+  set_target_properties(${target} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${built_run_path};${run_path}")
+  install(TARGETS ${target} RUNTIME DESTINATION ${folder} LIBRARY DESTINATION ${folder} NAMELINK_SKIP)
+  install(CODE "file(RPATH_SET NEW_RPATH [[${run_path}]]
+    FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>\")")
+endfunction()
+floret_install(floret bin $ORIGIN/../lib/floret)
+floret_install(floret_library lib/floret $ORIGIN)
 
 install(CODE "
   set(LIBTORCH [[${LIBTORCH}]])

@@ -29,6 +29,19 @@ def test_it_loads_only_its_own_libraries_and_the_systems(prefix):
     }
 
 
+def test_no_library_is_taken_from_the_current_folder(prefix, tmp_path):
+    (tmp_path / "libsodium.so.23").write_text("a downloaded model's folder may hold anything")
+    for file in [BUILD / "floret", BUILD / "client/libfloret.so", prefix / "bin/floret"]:
+        listing = subprocess.check_output(["ldd", file], cwd=tmp_path, text=True)
+        assert re.search(r"libsodium\.so\.23 => /", listing), file
+
+
+def test_its_run_paths_name_no_folder_of_the_build(prefix):
+    (library,) = prefix.glob("lib/floret/libfloret.so.*")
+    for file, path in {prefix / "bin/floret": "$ORIGIN/../lib/floret", library: "$ORIGIN"}.items():
+        assert f"runpath: [{path}]" in subprocess.check_output(["readelf", "-d", file], text=True)
+
+
 @pytest.mark.parametrize("kernels", ["tuned", "libtorch"])
 def test_it_generates(prefix, swarm, tiny, monkeypatch, kernels):
     monkeypatch.setattr(local_swarm, "FLORET", prefix / "bin/floret")
