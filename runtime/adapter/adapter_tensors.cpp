@@ -1,7 +1,6 @@
 #include "runtime/adapter/adapter_tensors.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include <fcntl.h>
@@ -10,6 +9,7 @@
 #include "runtime/adapter/folder_names.hpp"
 #include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/finite.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/checkpoint/truncated.hpp"
 
@@ -82,7 +82,7 @@ void AdapterTensors::read(const std::string& name, std::int64_t first,
       values[i] = widen(read_unaligned<Element>(elements, i));
     }
   });
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
+  if (!all_finite(values)) {
     refuse("tensor '{}' in {} holds a value that is not finite", name, source_);
   }
 }

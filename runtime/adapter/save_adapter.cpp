@@ -11,6 +11,7 @@
 #include "runtime/base/contains.hpp"
 #include "runtime/base/error.hpp"
 #include "runtime/base/files.hpp"
+#include "runtime/base/finite.hpp"
 #include "runtime/checkpoint/safetensors_writer.hpp"
 
 namespace floret {
@@ -143,7 +144,7 @@ void save_adapter(const std::filesystem::path& folder, const Adapter& adapter,
            layers.blocks.size());
   }
   for (const Tensor& values : adapter.values()) {
-    if (!std::ranges::all_of(values.floats(), [](float value) { return std::isfinite(value); })) {
+    if (!all_finite(values.floats())) {
       refuse("the adapter holds a value that is not finite, so {} is left as it was",
              folder.string());
     }

@@ -1,6 +1,7 @@
 #include "runtime/base/typed_json.hpp"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <span>
 #include <sstream>
@@ -176,6 +177,19 @@ std::string as_strict_json(std::string_view typed) {
     at += c == '"' ? string_length(typed.substr(at)) : 1;
   }
   drop_comma();
+  return text;
+}
+
+std::string with_null_for_nan(std::string_view uncommented) {
+  constexpr std::array<std::string_view, 3> words{"NaN", "Infinity", "-Infinity"};
+  std::string text;
+  for (std::string_view rest = uncommented; !rest.empty();) {
+    const auto* word = std::ranges::find_if(words, [&](auto w) { return rest.starts_with(w); });
+    const std::string_view next =
+        word != words.end() ? *word : rest.substr(0, rest[0] == '"' ? string_length(rest) : 1);
+    text += word != words.end() ? "null" : next;
+    rest.remove_prefix(next.size());
+  }
   return text;
 }
 

@@ -46,6 +46,9 @@ struct TypedJson {
 /// With spaces for its comments and trailing commas, so that all else keeps its line and column.
 std::string as_strict_json(std::string_view typed);
 
+/// Python writes NaN or Infinity for what is no finite number, such as a table's empty cell.
+std::string with_null_for_nan(std::string_view uncommented);
+
 }  // namespace floret
 
 template <>

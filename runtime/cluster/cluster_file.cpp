@@ -58,12 +58,6 @@ void forbid(const json& settings, Names keys, Place where, std::string_view advi
   }
 }
 
-/// A setting that takes text takes a number too, such as 0.5 for "0.5".
-std::string text_at(const json& settings, const char* key, const char* otherwise) {
-  const json value = settings.value(key, json(otherwise));
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
-
 void forbid_expert_keys(const json& settings, Place where) {
   for (const ConfigKey& key : expert_keys()) {
     forbid(settings, {key.name}, where, R"(belongs in an entry of "experts")");
@@ -183,8 +177,8 @@ private:
           "num_experts",
           where, nodes, experts.size(), experts.pattern->size());
     }
-    service.name = experts.uids.empty() ? text_at(service.settings, "expert_pattern", "expert")
-                                        : to_string(*experts.uids.begin());
+    const json pattern = service.settings.value("expert_pattern", json("expert"));
+    service.name = experts.uids.empty() ? setting_text(pattern) : to_string(*experts.uids.begin());
     add(service, where);
   }
 
@@ -266,7 +260,7 @@ std::string ClusterFile::config_for(const Service& service, const AgentEntry& ag
   }
   if (service.kind == NodeKind::blocks && !blocks.empty()) config["blocks"] = to_string(blocks);
   // Others reach the machine as the operator does.
-  const std::string listen(trim(text_at(config, "listen", "0.0.0.0:0")));
+  const std::string listen = setting_text(config.value("listen", json("0.0.0.0:0")));
   if (Address::parse(listen).is_wildcard()) {
     config.emplace("announce", to_string(Address{agent.address.host, 0}));
   }

@@ -28,19 +28,6 @@ const Option& find_option(Options options, std::string_view name) {
   refuse("there is no such key; did you mean \"{}\"?", nearest(shown, names));
 }
 
-// Every value is read as a flag's text would be, so 4, 4.0 and "4" are the same.
-std::string text_of(const json& value) {
-  if (value.is_string()) {
-    const std::string_view text = trim(value.get_ref<const std::string&>());
-    // Most often a shell variable that was never set.
-    if (text.empty()) refuse("the value is empty; give one, or leave the setting out");
-    return std::string(text);
-  }
-  if (value.is_number_float()) return fmt::format("{}", value.get<double>());
-  if (value.is_number()) return value.dump();
-  refuse("expected text or a number, not {}", printable(value.dump(), 80));
-}
-
 /// `origin` is a flag, or a place in a file.
 void apply_value(Options options, std::string_view name, const json& value,
                  const JsonPlace& origin) {
@@ -54,10 +41,10 @@ void apply_value(Options options, std::string_view name, const json& value,
     } else if (may_repeat(option.kind) && value.is_array()) {
       for (std::size_t i = 0; i < value.size(); ++i) {
         place = origin.item(i);
-        option.take(text_of(value[i]));
+        option.take(setting_text(value[i]));
       }
     } else if (!value.is_null()) {
-      option.take(text_of(value));
+      option.take(setting_text(value));
     }
   } catch (const Error& error) {
     refuse("{}: {}", place, error.what());
@@ -115,10 +102,10 @@ void anchor_paths(Options options, json& settings, const std::filesystem::path& 
     const auto value = settings.find(option.name);
     if (value == settings.end()) continue;
     if (option.kind == Option::Kind::path || option.kind == Option::Kind::model) {
-      *value = anchored(text_of(*value), option.kind == Option::Kind::model, folder);
+      *value = anchored(setting_text(*value), option.kind == Option::Kind::model, folder);
     } else if (option.kind == Option::Kind::named_models) {
       for (json& entry : *value) {  // A single value is a range of itself.
-        const std::string text = text_of(entry);
+        const std::string text = setting_text(entry);
         const std::size_t source = text.find('=') + 1;
         entry = text.substr(0, source) + anchored(text.substr(source), true, folder);
       }
@@ -127,6 +114,18 @@ void anchor_paths(Options options, json& settings, const std::filesystem::path& 
 }
 
 }  // namespace
+
+std::string setting_text(const json& value) {
+  if (value.is_string()) {
+    const std::string_view text = trim(value.get_ref<const std::string&>());
+    // Most often a shell variable that was never set.
+    if (text.empty()) refuse("the value is empty; give one, or leave the setting out");
+    return std::string(text);
+  }
+  if (value.is_number_float()) return fmt::format("{}", value.get<double>());
+  if (value.is_number()) return value.dump();
+  refuse("expected text or a number, not {}", printable(value.dump(), 80));
+}
 
 TypedJson read_settings_file(const std::filesystem::path& file) {
   return TypedJson::parse(read_text_file(file, max_file_bytes), file.string());

@@ -11,6 +11,9 @@
 // Options in JSON files, whose mistakes are named by their place.
 namespace floret {
 
+/// Every value is read as a flag's text would be, so 4, 4.0 and "4" are the same.
+std::string setting_text(const nlohmann::json& value);
+
 /// A config file or a cluster file.
 TypedJson read_settings_file(const std::filesystem::path& file);
 

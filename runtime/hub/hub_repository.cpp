@@ -20,6 +20,12 @@ namespace fs = std::filesystem;
 constexpr std::size_t peeks_at_once = 12;
 constexpr Duration patience_with_others = std::chrono::minutes(2);
 
+void forget_if_too_large(const PartialFile& copy) {
+  const auto record = copy.record();
+  std::error_code stays;
+  if (record && record->size > default_read_limit) fs::remove(copy.path(), stays);
+}
+
 class HubRepository final : public Repository {
 public:
   HubRepository(HubId id, HubSettings settings, std::stop_token stop, CacheOptions options)
@@ -50,6 +56,14 @@ public:
     // A mirror may have gained the file since, so ask again when the Hub is being asked anyway.
     if (!resolved_by_hub_ && cache_.known_absent(commit_, file)) return std::nullopt;
     return ask_for_size(file);
+  }
+
+  std::optional<std::string> read(const std::string& file) override try {
+    return Repository::read(file);
+  } catch (const Error&) {
+    // A file that is too large is never fetched, so nothing else would correct a false size.
+    if (stays_inside(file)) forget_if_too_large(cache_.partial(commit_, file));
+    throw;
   }
 
   std::vector<std::string> list() override {
@@ -183,9 +197,6 @@ private:
       return presume_missing(file, no_hub);
     }
     if (found.denied) return presume_missing(file, "HTTP 403; if it exists, check HF_TOKEN");
-    // Such a text is never fetched, so nothing would ever correct its size if that were false.
-    const bool is_text = file.ends_with(".json") || file.ends_with(".jinja");
-    if (is_text && found.size > default_read_limit) return found.size;
     if (found.size) {
       cache_.partial(commit_, file).create(*found.size);
     } else if (cache_.commit_of(commit_)) {  // Otherwise it may be the commit that is missing.

@@ -1,7 +1,8 @@
 #include "runtime/serving/checks.hpp"
 
 #include <algorithm>
-#include <cmath>
+
+#include "runtime/base/finite.hpp"
 
 namespace floret {
 
@@ -96,8 +97,6 @@ std::int64_t check_rows(std::span<const StepRow> step, std::span<const int> leng
   return tokens;
 }
 
-bool is_finite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.floats(), [](float value) { return std::isfinite(value); });
-}
+bool is_finite(const Tensor& tensor) { return all_finite(tensor.floats()); }
 
 }  // namespace floret

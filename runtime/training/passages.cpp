@@ -1,8 +1,5 @@
 #include "runtime/training/passages.hpp"
 
-#include <algorithm>
-#include <array>
-
 #include "runtime/base/error.hpp"
 #include "runtime/base/text.hpp"
 #include "runtime/base/text_file.hpp"
@@ -15,22 +12,6 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t most_lines_named = 5;
-
-/// Python writes these for what is no finite number, such as a table's empty cell.
-std::string with_null_for_nan(std::string_view text) {
-  constexpr std::array<std::string_view, 3> words{"NaN", "Infinity", "-Infinity"};
-  std::string strict;
-  for (bool quoted = false; !text.empty();) {
-    const auto starts = [&](std::string_view word) { return text.starts_with(word); };
-    const auto* word = quoted ? words.end() : std::ranges::find_if(words, starts);
-    const std::string_view next =
-        word != words.end() ? *word : text.substr(0, starts("\\") ? 2 : 1);
-    if (next == "\"") quoted = !quoted;
-    strict += word != words.end() ? "null" : next;
-    text.remove_prefix(next.size());
-  }
-  return strict;
-}
 
 json parse_line(std::string_view text, const std::string& place) try {
   return TypedJson::parse(text, place).value;

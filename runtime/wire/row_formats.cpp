@@ -8,6 +8,7 @@
 
 #include "runtime/base/elements.hpp"
 #include "runtime/base/error.hpp"
+#include "runtime/base/finite.hpp"
 #include "runtime/base/rounding.hpp"
 
 // Only IEEE's exactly rounded operations appear here, in a fixed order, so that all machines agree.
@@ -32,10 +33,6 @@ Value take(const std::byte*& in) {
   const auto value = read_unaligned<Value>(in, 0);
   in += sizeof value;
   return value;
-}
-
-bool all_finite(Row row) {
-  return std::ranges::all_of(row, [](float value) { return std::isfinite(value); });
 }
 
 /// A finite value stays finite.
