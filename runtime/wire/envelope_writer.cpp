@@ -169,7 +169,9 @@ auto write(Builder& out, const Pong&) { return fb::CreatePong(out); }
 
 template <class Table>
 std::pair<fb::Body, flatbuffers::Offset<void>> tagged(flatbuffers::Offset<Table> table) {
-  return {fb::BodyTraits<Table>::enum_value, table.Union()};
+  // A copy, since flatc defines no object for the pair's constructor to refer to.
+  constexpr fb::Body tag = fb::BodyTraits<Table>::enum_value;
+  return {tag, table.Union()};
 }
 
 }  // namespace
