@@ -151,7 +151,10 @@ struct ShellState {
 template <class Shell, caf::spawn_options Options = caf::no_spawn_options, class... Arguments>
 Shell::Handle spawn_shell(caf::actor_system& system, const Arguments&... arguments) {
   using Self = Shell::Handle::template stateful_pointer<ShellState<Shell>>;
-  return system.spawn<Options>([=](Self self) -> Shell::Handle::behavior_type {
+  const auto make = [=](Self self) -> Shell& {
+    return self->state.shell.emplace(self, arguments...);
+  };
+  const auto start = [](Self self, decltype(make) make_shell) -> Shell::Handle::behavior_type {
     self->set_exception_handler([](std::exception_ptr& thrown) {
       try {
         std::rethrow_exception(thrown);
@@ -159,8 +162,10 @@ Shell::Handle spawn_shell(caf::actor_system& system, const Arguments&... argumen
         return to_caf(as_error(error));
       }
     });
-    return self->state.shell.emplace(self, arguments...).behavior();
-  });
+    return make_shell(self).behavior();
+  };
+  // Not captured: CAF dereferences a null pointer for a function that it is given no argument for.
+  return system.spawn<Options>(start, make);
 }
 
 }  // namespace floret
