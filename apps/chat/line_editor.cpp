@@ -68,9 +68,10 @@ LineEditor::LineEditor(std::FILE* screen)
   el_source(editor, nullptr);
   // While a line is edited, Ctrl-C is a key and not a signal: now, and when the modes are reread.
   el_set(editor, EL_SETTY, "-d", "intr=", "-intr", nullptr);
-  el_set(editor, EL_ADDFN, "floret-clear", "Clear the message", clear);
+  // The narrow form of this leaks its copies of the two texts.
+  el_wset(editor, EL_ADDFN, L"floret-clear", L"Clear the message", clear);
   el_set(editor, EL_BIND, "^C", "floret-clear", nullptr);
-  el_set(editor, EL_ADDFN, "floret-paste", "Insert a pasted block", paste);
+  el_wset(editor, EL_ADDFN, L"floret-paste", L"Insert a pasted block", paste);
   el_set(editor, EL_BIND, paste_start, "floret-paste", nullptr);
 }
 
