@@ -1,6 +1,7 @@
 """One member asks ten times too much and sends garbage, while another keeps getting answers."""
 
 import json
+import os
 import resource
 import subprocess
 import threading
@@ -34,6 +35,8 @@ def sample_memory(node, samples, done):
 @pytest.mark.parametrize("seconds", [15, pytest.param(600, marks=pytest.mark.long)])
 def test_overload(swarm, tiny, seconds):
     limits = {"request_memory": REQUEST_MEMORY, "kv_cache_size": "2MiB"}
+    # Under ASan, freed memory would otherwise be held back until it alone filled the cap.
+    swarm.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=8"
     (node,) = swarm.serve(tiny, ["0:4"], threads=1, prefix_cache="on", **limits)
     reference = assert_greedy_as_transformers(swarm, tiny)
     asked = question(new_tokens=20) | {"temperature": 0}
