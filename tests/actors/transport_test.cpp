@@ -87,27 +87,45 @@ TEST_CASE("a bad message gets a typed error or is dropped, and the node serves o
   CHECK(swarm.call(node, {0, forward, {good}}).tensors.at(0).shape() == good.shape());
 }
 
-TEST_CASE("a node serves 1,024 peers, and tells another that it is busy") {
-  TestSwarm swarm;
-  const Endpoint node = swarm.start("0:4").endpoint;
-  const SwarmKey& key = swarm.membership().key;
-  const std::vector<Identity> served(1024);
-  // A peer counts for a minute after it has hung up, so a few connections at a time will do.
-  constexpr std::size_t at_once = 32;
-  for (std::size_t first = 0; first < served.size(); first += at_once) {
-    std::list<RawPeer> peers;
-    for (const Identity& identity : std::span(served).subspan(first, at_once)) {
-      peers.emplace_back(node, key, identity).send(info_request());
+/// A node that has answered 1,024 peers.
+struct FullNode {
+  FullNode() {
+    // A peer counts for a minute after it has hung up, so a few connections at a time will do.
+    constexpr std::size_t at_once = 32;
+    for (std::size_t first = 0; first < served.size(); first += at_once) {
+      std::list<RawPeer> peers;
+      for (const Identity& identity : std::span(served).subspan(first, at_once)) {
+        peers.emplace_back(node, swarm.membership().key, identity).send(info_request());
+      }
+      for (RawPeer& peer : peers) REQUIRE(await_reply(peer).as<NodeInfo>() != nullptr);
     }
-    for (RawPeer& peer : peers) REQUIRE(await_reply(peer).as<NodeInfo>() != nullptr);
   }
-  const auto ask = [&](const Identity& identity) {
-    RawPeer peer(node, key, identity);
+
+  Message ask_as(const Identity& identity) {
+    RawPeer peer(node, swarm.membership().key, identity);
     peer.send(info_request());
     return await_reply(peer);
-  };
-  check_fails(Fault::busy, "a node serves 1024 peers", [&] { ask(Identity()).throw_if_failure(); });
-  CHECK(ask(served.front()).as<NodeInfo>() != nullptr);
+  }
+
+  TestSwarm swarm;
+  Endpoint node = swarm.start("0:4").endpoint;
+  std::vector<Identity> served = std::vector<Identity>(1024);
+  Time began = Clock::now();
+};
+
+TEST_CASE_FIXTURE(FullNode, "a node serves 1,024 peers, and tells another that it is busy") {
+  check_fails(Fault::busy, "a node serves 1024 peers",
+              [&] { ask_as(Identity()).throw_if_failure(); });
+  CHECK(ask_as(served.front()).as<NodeInfo>() != nullptr);
+}
+
+TEST_CASE_FIXTURE(FullNode,
+                  "a peer that has idled for a minute gives way" * doctest::test_suite("long")) {
+  while (ask_as(Identity()).as<NodeInfo>() == nullptr) {
+    REQUIRE(Clock::now() - began < 2min);
+    std::this_thread::sleep_for(250ms);
+  }
+  CHECK(Clock::now() - began >= 1min);
 }
 
 TEST_CASE("a small message passes a large one on the same connection") {

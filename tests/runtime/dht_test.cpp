@@ -60,6 +60,22 @@ TEST_CASE("a node stores only so much for the DHT, and a full one still takes th
   CHECK(reader.bytes_under(std::to_string(values - 1)) == large.size());
 }
 
+TEST_CASE("a node stores 65,536 keys for the DHT, and no further one" *
+          doctest::test_suite("long")) {
+  const SwarmKey key(random_key());
+  const Dht node(key, random_key(), Address::loopback(0));
+  Member reader(key, node);
+  // A member remembers each key that it has put, which slows it down.
+  for (int next = 0; next < 65'536;) {
+    Member greedy(key, node);
+    for (int i = 0; i < 1024; ++i) greedy.put(std::to_string(next++), "x");
+  }
+  Member(key, node).put("further", "x");
+  CHECK(reader.bytes_under("0") == 1);
+  CHECK(reader.bytes_under("65535") == 1);
+  CHECK(reader.bytes_under("further") == 0);
+}
+
 TEST_CASE("beyond 32 searches at once, a further one ends at once") {
   std::atomic<int> ended = 0;
   const SwarmKey key(random_key());

@@ -47,6 +47,11 @@ TEST_CASE("a setting may reach its limit, which is named to one more") {
               [](int size) { parse_setting("name", '"' + std::string(size, 'n') + '"'); });
 }
 
+TEST_CASE("a record may last for an hour") {
+  check_limit(3600, "at most an hour",
+              [](int seconds) { parse_setting("expiration", std::to_string(seconds)); });
+}
+
 TEST_CASE("a node may have 64 devices") {
   check_limit(64, "from 1 to 64 devices",
               [](int count) { parse_setting("device", '"' + list_of(count, "cuda:{}") + '"'); });

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "runtime/base/descriptor_limit.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/transport/link.hpp"
 #include "runtime/transport/listener.hpp"
@@ -56,12 +57,14 @@ struct Dialler {
   Transport transport{key, self};
 };
 
-/// As the program does.
-void allow_many_descriptors() {
+TEST_CASE("a member may open 65,536 files, or as many as the hard limit allows") {
   rlimit limit{};
   REQUIRE(::getrlimit(RLIMIT_NOFILE, &limit) == 0);
-  limit.rlim_cur = limit.rlim_max;
+  limit.rlim_cur = 256;
   REQUIRE(::setrlimit(RLIMIT_NOFILE, &limit) == 0);
+  allow_many_descriptors();
+  REQUIRE(::getrlimit(RLIMIT_NOFILE, &limit) == 0);
+  CHECK(limit.rlim_cur == std::min<rlim_t>(limit.rlim_max, 65'536));
 }
 
 TEST_CASE_FIXTURE(Dialler, "a process makes 1,024 connections, of which 768 to hand steps on") {
@@ -108,6 +111,36 @@ TEST_CASE_FIXTURE(Dialler, "a node for which too much is unsent has stopped read
   for (; !link.loss() && sent < 2 * 4096; ++sent) link.send(ping, Time{});
   CHECK(sent >= 4096);
   CHECK(link.loss() == "it has stopped reading");
+}
+
+TEST_CASE_FIXTURE(Dialler, "beyond 4 GiB unsent in all, a client gives up its fullest connection" *
+                               doctest::test_suite("long")) {
+  REQUIRE(::listen(port.get(), 16) == 0);  // Nothing is ever read there.
+  const Parcel twenty({1, Result{}, {Tensor::zeros({20, 1 << 18})}});
+  const auto node_owed = [&](int mebibytes) {
+    const Endpoint node = new_node();
+    for (int i = 0; i < mebibytes / 20; ++i) transport.send(node, twenty);
+    return node;
+  };
+  // The first goes, and then the rest are just within the limit.
+  const Endpoint fullest = node_owed(1020);
+  const std::array others{node_owed(1000), node_owed(1000), node_owed(1000), node_owed(1000)};
+  const Endpoint least = node_owed(80);
+  start();
+  CHECK(loss_of(fullest) == "too much is waiting in the connection");
+  for (const Endpoint& node : others) CHECK(loss_of(node) == "it has not answered for 3 s");
+  CHECK(loss_of(least) == "it has not answered for 3 s");
+}
+
+TEST_CASE_FIXTURE(Dialler, "a node that owes a reply is pinged, or its link would close as idle") {
+  Rpc rpc(transport);
+  const Endpoint node = new_node();
+  start();
+  rpc.call(node, {0, InfoRequest{}}, 1h, [](const Message&) {});
+  // Each dial fails, which shows that something was sent.
+  CHECK(loss_of(node) == "nothing accepts connections there");
+  rpc.events().on_tick(Clock::now() + 10s);
+  CHECK(loss_of(node) == "nothing accepts connections there");
 }
 
 // listener_test.cpp sets smaller ones.
