@@ -59,9 +59,13 @@ def split_evenly(blocks: int, parts: int) -> list[str]:
     return [f"{a}:{b}" for a, b in pairwise(blocks * i // parts for i in range(parts + 1))]
 
 
-def peak_resident_bytes(process: "subprocess.Popen[str]") -> int:
+def status_bytes(process: "subprocess.Popen[str]", field: str) -> int:
     status = Path(f"/proc/{process.pid}/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
+
+
+def peak_resident_bytes(process: "subprocess.Popen[str]") -> int:
+    return status_bytes(process, "VmHWM")
 
 
 class Node:

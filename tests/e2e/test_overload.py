@@ -6,12 +6,11 @@ import resource
 import subprocess
 import threading
 import time
-from pathlib import Path
 from statistics import mean
 
 import pytest
 from arithmetic import same_as
-from local_swarm import BUILD, PATIENCE, peak_resident_bytes
+from local_swarm import BUILD, PATIENCE, peak_resident_bytes, status_bytes
 from swarm_tools import assert_greedy_as_transformers, question
 
 MIB = 1 << 20
@@ -22,8 +21,7 @@ ROOM_TO_GROW = 256 * MIB
 
 def cap_memory(node, room):
     """An allocation beyond the cap fails. It counts what is mapped, so it is the stricter kind."""
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    cap = int(status.split("VmData:")[1].split()[0]) * 1024 + room
+    cap = status_bytes(node.process, "VmData") + room
     resource.prlimit(node.process.pid, resource.RLIMIT_DATA, (cap, cap))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from local_swarm import BUILD
 
-from bench import against_peers, api, memory, models, recovery, speculation, splits, waits
+from bench import against_peers, api, memory, models, recovery, speculation, splits, start, waits
 from bench.disturbance import Disturbance
 from bench.figures import heading
 from bench.gguf_files import GgufFiles
@@ -40,6 +40,7 @@ OTHER_PARTS = [
     "api",
     "python",
     "size",
+    "start",
 ]
 
 
@@ -112,7 +113,7 @@ def main() -> None:
     def subjects(shapes: list[str]) -> list[Subject]:
         return [make_subject(shape, rig.cache, options.rounds) for shape in options.shape or shapes]
 
-    start = time.monotonic()
+    began = time.monotonic()
     print(f"{rig.threads} threads", flush=True)
     if "trials" in parts:
         for subject in subjects(SHAPES):
@@ -165,10 +166,12 @@ def main() -> None:
         disturbance = Disturbance()
         size.report(rig, options.rounds or 5)
         warn_of(disturbance)
+    if "start" in parts:
+        start.report(rig.cache, options.rounds or 3)
     if "routing" in parts:
         heading("1,000 simulated nodes")
         subprocess.run([BUILD / "tests" / "probe_routing"], check=True)
-    heading(f"That took {(time.monotonic() - start) / 60:.1f} minutes.")
+    heading(f"That took {(time.monotonic() - began) / 60:.1f} minutes.")
 
 
 main()

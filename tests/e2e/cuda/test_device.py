@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from arithmetic import DEVICE, same_as
 from bench.models import random_llama
+from local_swarm import status_bytes
 from remote_probe import remote_logits, remote_passes
 from safetensors.numpy import load_file
 from swarm_tools import ColdSwarm, question
@@ -103,8 +104,7 @@ def gpu_filled(_):
 
 @contextlib.contextmanager
 def heap_capped(node):
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    cap = 1024 * int(status.partition("VmData:")[2].split()[0]) + SPARE_BYTES
+    cap = status_bytes(node.process, "VmData") + SPARE_BYTES
     limits = resource.prlimit(node.process.pid, resource.RLIMIT_DATA)
     resource.prlimit(node.process.pid, resource.RLIMIT_DATA, (cap, limits[1]))
     yield
