@@ -87,6 +87,8 @@ TEST_CASE("a bad message gets a typed error or is dropped, and the node serves o
   CHECK(swarm.call(node, {0, forward, {good}}).tensors.at(0).shape() == good.shape());
 }
 
+namespace {
+
 /// A node that has answered 1,024 peers.
 struct FullNode {
   FullNode() {
@@ -101,7 +103,7 @@ struct FullNode {
     }
   }
 
-  Message ask_as(const Identity& identity) {
+  Message ask_as(const Identity& identity) const {
     RawPeer peer(node, swarm.membership().key, identity);
     peer.send(info_request());
     return await_reply(peer);
@@ -112,6 +114,8 @@ struct FullNode {
   std::vector<Identity> served = std::vector<Identity>(1024);
   Time began = Clock::now();
 };
+
+}  // namespace
 
 TEST_CASE_FIXTURE(FullNode, "a node serves 1,024 peers, and tells another that it is busy") {
   check_fails(Fault::busy, "a node serves 1024 peers",
