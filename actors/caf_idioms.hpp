@@ -154,7 +154,8 @@ Shell::Handle spawn_shell(caf::actor_system& system, const Arguments&... argumen
   const auto make = [=](Self self) -> Shell& {
     return self->state.shell.emplace(self, arguments...);
   };
-  const auto start = [](Self self, decltype(make) make_shell) -> Shell::Handle::behavior_type {
+  const auto start = [](Self self,
+                        const decltype(make)& make_shell) -> Shell::Handle::behavior_type {
     self->set_exception_handler([](std::exception_ptr& thrown) {
       try {
         std::rethrow_exception(thrown);
