@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "actors/expert_loading.hpp"
 #include "actors/node_context.hpp"
-#include "kernels/experts/expert_keeper.hpp"
 #include "kernels/stock.hpp"
 #include "kernels/survey.hpp"
 #include "runtime/model/model_card.hpp"
@@ -23,13 +23,18 @@ public:
         [this](msg::measure, const Box<BlockRange>& blocks) {
           return answer([&] { return measure(*blocks); });
         },
-        [this](msg::open, msg::experts) { return answer([&] { return open_experts(); }); },
+        [this](msg::open, msg::experts) {
+          return answer([&] { return box(open_experts(*context_)); });
+        },
         [this](msg::load, const Box<Uids>& uids) {
-          return answer([&] { return load_experts(uids); });
+          return answer([&] {
+            load_experts(*context_, *uids);
+            return uids;
+          });
         },
         [this](msg::save, const Box<ExpertUid>& uid) {
           return answer([&] {
-            keeper()->save(*uid);
+            save_expert(*context_, *uid);
             return true;
           });
         },
@@ -37,43 +42,6 @@ public:
   }
 
 private:
-  std::shared_ptr<ExpertKeeper> keeper() const { return context_->find(&Roster::keeper); }
-
-  std::uint64_t expert_bytes() const {
-    if (!keeper()) return 0;
-    const ExpertFactory& factory = keeper()->factory();
-    return memory_needed(context_->config, factory.schema(), factory.bytes_each());
-  }
-
-  Box<Uids> open_experts() {
-    const NodeConfig& config = context_->config;
-    if (!keeper()) {
-      const auto opened = std::make_shared<ExpertKeeper>(config.experts, config.compute.threads);
-      context_->roster->keeper = opened;
-    }
-    check_expert_memory(config, expert_bytes(), free_memory());
-    ExpertSchema schema = keeper()->factory().schema();
-    for (auto* tensors : {&schema.inputs, &schema.outputs}) {
-      for (TensorHeader& tensor : *tensors) tensor = with_encoding(tensor, config.compression);
-    }
-    context_->status.update([&](NodeInfo& info) { info.expert_schema = schema; });
-    return box(keeper()->saved());
-  }
-
-  Box<Uids> load_experts(const Box<Uids>& uids) {
-    // Wrong settings must show on the saved experts, before new ones are saved beside them.
-    std::vector<ExpertUid> in_order(uids->begin(), uids->end());
-    std::ranges::partition(in_order, [saved = keeper()->saved()](const ExpertUid& uid) {
-      return saved.contains(uid);
-    });
-    for (const ExpertUid& uid : in_order) {
-      if (context_->stopping.stop_requested()) break;
-      const std::shared_ptr<Expert> module = keeper()->load(uid);
-      context_->roster->experts[uid].module = module;
-    }
-    return uids;
-  }
-
   /// Of the node's own blocks, or of its target once it has given up all others.
   std::shared_ptr<Stock> current_stock(const Model& model) const {
     const NodeRecord self = context_->status.record();
@@ -125,8 +93,9 @@ private:
     const Model& opened = models.front();
     const ModelCard card = describe_model(*checkpoint, opened.shape());
     if (config.blocks) check_range(*config.blocks, card);
-    const MemoryPlan plan = plan_memory(config, footprint_of(opened, checkpoint, expert_bytes()),
-                                        free_memory_of(context_->devices));
+    const MemoryPlan plan =
+        plan_memory(config, footprint_of(opened, checkpoint, expert_bytes(*context_)),
+                    free_memory_of(context_->devices));
     const Arithmetic arithmetic = arithmetic_of(opened, config);
     const float speed = plan.speed([&](int device) {
       return speed_cache_of(models[device], card, config).load().value_or(0);
