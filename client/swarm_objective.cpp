@@ -7,8 +7,8 @@
 
 #include "client/micro_batch.hpp"
 #include "runtime/base/priority.hpp"
-#include "runtime/remote/stoppable.hpp"
 #include "runtime/training/dataset.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

@@ -15,7 +15,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "runtime/base/tensor.hpp"
-#include "runtime/remote/stoppable.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret::python {
 

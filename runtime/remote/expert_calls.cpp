@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/base/log.hpp"
-#include "runtime/remote/stoppable.hpp"
 #include "runtime/serving/checks.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

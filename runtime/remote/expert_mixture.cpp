@@ -7,8 +7,8 @@
 
 #include "runtime/base/log.hpp"
 #include "runtime/experts/quorum.hpp"
-#include "runtime/remote/stoppable.hpp"
 #include "runtime/serving/checks.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "runtime/cache/cache_ledger.hpp"
 #include "runtime/cache/prefix_key.hpp"
-#include "runtime/remote/stoppable.hpp"
 #include "runtime/scheduling/task.hpp"
 #include "runtime/serving/checks.hpp"
 #include "runtime/serving/step_order.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

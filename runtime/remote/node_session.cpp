@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/remote/recovery.hpp"
-#include "runtime/remote/stoppable.hpp"
 #include "runtime/serving/step_order.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

@@ -8,7 +8,7 @@
 #include "runtime/base/contains.hpp"
 #include "runtime/base/guarded.hpp"
 #include "runtime/remote/recovery.hpp"
-#include "runtime/remote/stoppable.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "runtime/remote/stoppable.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

@@ -8,7 +8,7 @@
 #include "runtime/discovery/contact.hpp"
 #include "runtime/discovery/directory.hpp"
 #include "runtime/discovery/revision.hpp"
-#include "runtime/remote/stoppable.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 namespace {

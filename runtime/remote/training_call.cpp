@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/remote/stoppable.hpp"
+#include "runtime/transport/stoppable.hpp"
 
 namespace floret {
 

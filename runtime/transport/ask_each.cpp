@@ -1,19 +1,8 @@
 #include "runtime/transport/ask_each.hpp"
 
+#include "runtime/transport/stoppable.hpp"
+
 namespace floret {
-namespace {
-
-using namespace std::chrono_literals;
-
-// A node that dies stops its transport, and after that not even a timeout arrives.
-Message await(std::future<Message> reply, const std::stop_token& stop) {
-  while (reply.wait_for(100ms) != std::future_status::ready) {
-    if (stop.stop_requested()) return {0, Failure{Fault::gone, "the node is stopping"}};
-  }
-  return reply.get();
-}
-
-}  // namespace
 
 std::vector<Message> ask_each(Rpc& rpc, std::span<const NodeRecord> nodes, const Body& question,
                               Duration timeout, const std::stop_token& stop) {
@@ -23,7 +12,11 @@ std::vector<Message> ask_each(Rpc& rpc, std::span<const NodeRecord> nodes, const
   }
   std::vector<Message> replies;
   replies.reserve(awaited.size());
-  for (auto& future : awaited) replies.push_back(await(std::move(future), stop));
+  // A node that dies stops its transport, and after that not even a timeout arrives.
+  const Message stopped{0, Failure{Fault::gone, "the node is stopping"}};
+  for (auto& reply : awaited) {
+    replies.push_back(arrives_before_stop(reply, stop) ? reply.get() : stopped);
+  }
   return replies;
 }
 

@@ -16,8 +16,15 @@ inline void check_not_stopped(const std::stop_token& stop) {
   if (stop.stop_requested()) fail(Fault::gone, "the call was stopped");
 }
 
+inline bool arrives_before_stop(const std::future<Message>& reply, const std::stop_token& stop) {
+  while (reply.wait_for(stop_check_period) != std::future_status::ready) {
+    if (stop.stop_requested()) return false;
+  }
+  return true;
+}
+
 inline Message await_reply(std::future<Message> reply, const std::stop_token& stop) {
-  while (reply.wait_for(stop_check_period) != std::future_status::ready) check_not_stopped(stop);
+  if (!arrives_before_stop(reply, stop)) check_not_stopped(stop);
   return reply.get();
 }
 
