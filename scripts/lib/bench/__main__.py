@@ -8,7 +8,7 @@ from pathlib import Path
 from local_swarm import BUILD
 
 from bench import against_peers, api, memory, models, recovery, speculation, splits, start, waits
-from bench.disturbance import Disturbance
+from bench.disturbance import warning_of_disturbance
 from bench.figures import heading
 from bench.gguf_files import GgufFiles
 from bench.models import BITS_PER_WEIGHT, Model
@@ -100,11 +100,6 @@ def make_subject(shape: str, cache: Path, rounds: int | None) -> Subject:
     return Subject(Model(shape, models.random_billion(cache)), 32, rounds or 3, rounds or 1)
 
 
-def warn_of(disturbance: Disturbance) -> None:
-    if share := disturbance.share():
-        print(f"  UNRELIABLE: other programs took {share:.0%} of the cores", flush=True)
-
-
 def main() -> None:
     options = parse_arguments()
     parts = options.parts or ["speed"]
@@ -120,9 +115,8 @@ def main() -> None:
             against_peers.trials(rig, subject)
     for name, (row, shapes) in ROWS.items():
         for subject in subjects(shapes) if {name, "speed"} & set(parts) else []:
-            disturbance = Disturbance()
-            row(rig, subject)
-            warn_of(disturbance)
+            with warning_of_disturbance():
+                row(rig, subject)
     if "transformers" in parts:
         from bench import against_transformers  # It takes seconds to import.
 
@@ -137,37 +131,36 @@ def main() -> None:
     if "training" in parts:
         from bench import training  # As slow to import.
 
-        disturbance = Disturbance()
-        training.report(rig, Model("135M", models.smollm()), options.rounds or 3)
-        warn_of(disturbance)
+        with warning_of_disturbance():
+            training.report(rig, Model("135M", models.smollm()), options.rounds or 3)
     if "speculation" in parts:
-        speculation.report(rig.threads, options.rounds or 3)
+        with warning_of_disturbance():
+            speculation.report(rig.threads, options.rounds or 3)
     if "recovery" in parts:
-        recovery.report(models.smollm(), rig.threads, rounds)
+        with warning_of_disturbance():
+            recovery.report(models.smollm(), rig.threads, rounds)
     if "experts" in parts:
         from bench import experts  # As slow to import.
 
-        disturbance = Disturbance()
-        experts.report(options.deps / "hivemind/bin/python", rig.threads, options.rounds or 3)
-        warn_of(disturbance)
+        with warning_of_disturbance():
+            experts.report(options.deps / "hivemind/bin/python", rig.threads, options.rounds or 3)
     if "api" in parts:
-        disturbance = Disturbance()
-        api.report(rig, Model("135M", models.smollm()), rounds)
-        warn_of(disturbance)
+        with warning_of_disturbance():
+            api.report(rig, Model("135M", models.smollm()), rounds)
     if "python" in parts:
         from bench import python_client  # As slow to import.
 
-        disturbance, petals = Disturbance(), options.deps / "petals/bin/python"
-        python_client.report(rig, Model("135M", models.smollm()), petals, rounds)
-        warn_of(disturbance)
+        petals = options.deps / "petals/bin/python"
+        with warning_of_disturbance():
+            python_client.report(rig, Model("135M", models.smollm()), petals, rounds)
     if "size" in parts:
         from bench import size  # As slow to import.
 
-        disturbance = Disturbance()
-        size.report(rig, options.rounds or 5)
-        warn_of(disturbance)
+        with warning_of_disturbance():
+            size.report(rig, rounds)
     if "start" in parts:
-        start.report(rig.cache, options.rounds or 3)
+        with warning_of_disturbance():
+            start.report(rig.cache, options.rounds or 3)
     if "routing" in parts:
         heading("1,000 simulated nodes")
         subprocess.run([BUILD / "tests" / "probe_routing"], check=True)

@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # Of the cores that this process may use.
@@ -29,3 +31,11 @@ class Disturbance:
         available = (time.monotonic() - self._start) * len(self._cores)
         share = (foreign_seconds(self._cores) - self._foreign_before) / available
         return share if share > TOLERATED_SHARE else 0.0
+
+
+@contextmanager
+def warning_of_disturbance() -> Iterator[None]:
+    disturbance = Disturbance()
+    yield
+    if share := disturbance.share():
+        print(f"  UNRELIABLE: other programs took {share:.0%} of the cores", flush=True)
