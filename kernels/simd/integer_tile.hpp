@@ -101,6 +101,10 @@ private:
   static constexpr int per_panel = panel_width / lanes;
   static constexpr int width = Panels * per_panel;
   static constexpr int lines = sizeof(Group::lines) / sizeof(Line);
+  // GCC puts all the prefetches of unrolled code before its sums. With more than 16 in such a
+  // burst, the processor waits for memory and then computes, instead of doing both at once.
+  static constexpr int unrolled_lines = lines * Panels <= 16 ? lines : 16 / Panels;
+  static_assert(lines % unrolled_lines == 0);
 
   template <class Element>
   using Grid = std::array<std::array<Element, width>, Height>;
@@ -124,14 +128,19 @@ private:
     Grid<Integers> sums{};
     for (const Group* weights : weights_) ahead.ask(weights);
     ahead.advance(sizeof(Group::scales));
+#pragma GCC unroll 1
+    for (int first = 0; first < lines; first += unrolled_lines) {
 #pragma GCC unroll 16
-    for (int line = 0; line < lines; ++line) {
-      for (const Group* weights : weights_) ahead.ask(&weights->lines[line]);
-      ahead.advance(sizeof(Line));
-#pragma GCC unroll 2
-      for (int part = 0; part < Dot::parts; ++part) add_part(line, part, sums);
+      for (int line = 0; line < unrolled_lines; ++line) add_line(first + line, ahead, sums);
     }
     return sums;
+  }
+
+  [[gnu::always_inline]] void add_line(int line, Lookahead& ahead, Grid<Integers>& sums) const {
+    for (const Group* weights : weights_) ahead.ask(&weights->lines[line]);
+    ahead.advance(sizeof(Line));
+#pragma GCC unroll 2
+    for (int part = 0; part < Dot::parts; ++part) add_part(line, part, sums);
   }
 
   [[gnu::always_inline]] void add_part(int line, int part, Grid<Integers>& sums) const {
