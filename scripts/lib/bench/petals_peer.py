@@ -79,6 +79,8 @@ def call(model: str, dtype: str, threads: int, address: str) -> None:
         torch_dtype=getattr(torch, dtype),
         max_retries=5,
     )
+    # Its transformers falls back on this when `generate` is told that no token ends an answer.
+    remote.generation_config.eos_token_id = None
     gc.disable()  # It deadlocks if an old session is collected on its event loop's thread.
     for line in sys.stdin:
         gc.collect()
