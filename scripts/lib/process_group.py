@@ -1,7 +1,9 @@
 """Child processes that cannot outlive this one, even if it is killed."""
 
+import os
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 # The warden's stdin closes when this process ends, however that happens. The kernel sends SIGHUP
@@ -31,3 +33,7 @@ class ProcessGroup:
         for process in self._members:
             process.kill()
             process.wait()
+        # The members' own children, if this process adopts orphans.
+        with suppress(ChildProcessError):
+            while True:
+                os.waitpid(-self._warden.pid, 0)

@@ -8,7 +8,7 @@ from pathlib import Path
 from local_swarm import BUILD
 
 from bench import against_peers, api, memory, models, recovery, speculation, splits, start, waits
-from bench.disturbance import warning_of_disturbance
+from bench.disturbance import adopt_orphans, warning_of_disturbance
 from bench.figures import heading
 from bench.gguf_files import GgufFiles
 from bench.models import BITS_PER_WEIGHT, Model
@@ -108,6 +108,7 @@ def main() -> None:
     def subjects(shapes: list[str]) -> list[Subject]:
         return [make_subject(shape, rig.cache, options.rounds) for shape in options.shape or shapes]
 
+    adopt_orphans()
     began = time.monotonic()
     print(f"{rig.threads} threads", flush=True)
     if "trials" in parts:

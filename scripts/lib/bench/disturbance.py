@@ -1,5 +1,6 @@
 """Notices when other programs used the processors during a measurement."""
 
+import ctypes
 import os
 import time
 from collections.abc import Iterator
@@ -8,6 +9,12 @@ from pathlib import Path
 
 # Of the cores that this process may use.
 TOLERATED_SHARE = 0.05
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """Or the time of a peer's workers, which are killed with it, would count as others'."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def foreign_seconds(cores: set[int]) -> float:
