@@ -107,9 +107,8 @@ def test_outputs_and_input_gradients_match(served, checkpoints):
 def test_an_adapters_gradients_match(served, method, tmp_path):
     swarm, model = served
     # test_stacked_adapters.py has the mixtures' own layers.
-    options = (
-        {"target_modules": r".*attn\..*_proj"} if model.name in ("mixtral", "qwen3_moe") else {}
-    )
+    attention_only = method == "lora" and model.name in ("mixtral", "qwen3_moe")
+    options = {"target_modules": r".*attn\..*_proj"} if attention_only else {}
     (loss, gradients), (expected_loss, expected) = one_step(
         swarm, model, method, tmp_path, rows=2, words=(90, 110), **options
     )
