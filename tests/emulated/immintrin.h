@@ -9,9 +9,11 @@
 #include <simde/x86/avx512.h>
 
 #define _mm512_dpbusd_epi32 simde_mm512_dpbusd_epi32
+#define _mm512_dpwssd_epi32 simde_mm512_dpwssd_epi32
 #define _mm512_fmadd_ps simde_mm512_fmadd_ps
 #define _mm512_loadu_ps simde_mm512_loadu_ps
 #define _mm512_set1_ps simde_mm512_set1_ps
+#define _mm512_srli_epi16 simde_mm512_srli_epi16
 #define _mm512_storeu_ps simde_mm512_storeu_ps
 
 // SIMDe lacks these two. Floret masks no lane of either, so each is two halves of AVX2.
