@@ -32,6 +32,8 @@ public:
     swarm.client()->ban(like.endpoint);
   }
 
+  const Endpoint& endpoint() const { return info_.record.endpoint; }
+
   std::atomic<int> spoiled = 0;
 
 private:

@@ -226,6 +226,32 @@ TEST_CASE("an input that overflows on every node fails at once, and bans nobody"
   CHECK(std::ranges::none_of(swarm.client()->survey(), &Peer::banned));
 }
 
+TEST_CASE("a node that a client was too busy to ask is asked again") {
+  TestSwarm swarm;
+  const TestNode& sound = swarm.start("0:4");
+  std::optional<FaultyNode> silent(std::in_place, swarm, sound, silence);
+  Swarm& client = *swarm.client();
+  const Message request{0, Forward{.blocks = {0, 4}}, {Tensor::zeros({1, 1, 1})}};
+  const auto is_taken = [&] {
+    try {
+      client.rpc().call(silent->endpoint(), request, 1h, [](const Message&) {});
+      return true;
+    } catch (const Error&) {
+      return false;  // A survey in the background holds the last places.
+    }
+  };
+  for (int sent = 1; sent <= 65'536; ++sent) {
+    wait_until(is_taken);
+    if (sent % 1024 == 0) wait_until([&] { return silent->spoiled == sent; });
+  }
+  CHECK(client.survey().empty());
+  CHECK(client.unreachable().at(0).cause == "busy: 65536 requests await their replies");
+
+  silent.reset();
+  wait_until([&] { return client.survey().size() == 1; });
+  CHECK(client.peers().at(0).info.record.endpoint == sound.endpoint);
+}
+
 TEST_CASE("a long row goes only to nodes that take it") {
   TestSwarm swarm;
   swarm.start("0:4");
