@@ -44,6 +44,7 @@ class Fault:
     chunked: bool = False  # Send that without saying its length.
     cut_after: int | None = None  # Bytes of the body to send before hanging up.
     hold: bool = False  # At `cut_after`, wait for `release` and then carry on instead.
+    drip: float = 0  # Until `release`, send one byte every so many seconds.
     shift: int = 0  # Answer with a range that starts this much later than the one asked for.
     reached: threading.Event = field(default_factory=threading.Event)
     release: threading.Event = field(default_factory=threading.Event)
@@ -217,6 +218,9 @@ class _Handler(BaseHTTPRequestHandler):
         if asked:
             headers["Content-Range"] = f"bytes {begin}-{end - 1}/{size}"
         self.reply(206 if asked else 200, headers, length=end - begin)
+        while fault.drip and begin < end and not fault.release.wait(fault.drip):
+            self.send_range(path, file, begin, begin + 1)
+            begin += 1
         if fault.cut_after is None:
             return self.send_range(path, file, begin, end)
         cut = min(begin + fault.cut_after, end)
