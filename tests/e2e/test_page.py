@@ -186,7 +186,9 @@ def test_the_map_and_an_answer_follow_the_death_of_nodes(swarm, model, browser):
     page.wait("#outage", "does not answer")
 
 
-def test_a_loading_node_shows_how_far_it_is(swarm, model, browser):
+# Blocks load in no fixed order, so the one that is on the disk may wait behind the other.
+@pytest.mark.parametrize("on_disk", ["0:1", "1:2"])
+def test_a_loading_node_shows_how_far_it_is(swarm, model, browser, on_disk):
     swarm.serve(model, ["0:2"], **BRISK)
     page = Page(browser, swarm.start_api(model, threads=1).wait_ready())
     with FakeHub() as hub:
@@ -194,10 +196,13 @@ def test_a_loading_node_shows_how_far_it_is(swarm, model, browser):
         swarm.environment |= hub.environment(swarm.folder) | {
             "FLORET_HOME": swarm.environment["FLORET_HOME"]
         }
-        swarm.start("org/parrot", blocks="0:1", **BRISK).wait_ready().kill()
-        stall = hub.inject(file="model.safetensors", at_least=1, cut_after=0, hold=True)
+        swarm.start("org/parrot", blocks=on_disk, **BRISK).wait_ready().kill()
+        _, begin, end = hub.served[-1]
+        block = end - begin
+        stall = hub.inject(at_least=block, cut_after=block * 3 // 4, hold=True)
         swarm.start("org/parrot", blocks="0:2", **BRISK)
-        page.wait(".node.joining .state", "joining 50% · blocks 0:2")
+        # The download counts for 95% of the way.
+        page.wait(".node.joining .state", "joining 71% · blocks 0:2")
         assert page.each(".joining .held", "e.matches('.loaded')") == [True, False]
         stall.release.set()
         wait_for("it to be online", lambda: page.copies() == [2, 2])
