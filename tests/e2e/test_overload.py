@@ -1,7 +1,6 @@
 """One member asks ten times too much and sends garbage, while another keeps getting answers."""
 
 import json
-import os
 import resource
 import subprocess
 import threading
@@ -11,7 +10,7 @@ from statistics import mean
 import pytest
 from arithmetic import same_as
 from local_swarm import BUILD, PATIENCE, peak_resident_bytes, status_bytes
-from swarm_tools import assert_greedy_as_transformers, question
+from swarm_tools import assert_greedy_as_transformers, question, shrink_quarantine
 
 MIB = 1 << 20
 REQUEST_MEMORY = 64 * MIB
@@ -33,8 +32,7 @@ def sample_memory(node, samples, done):
 @pytest.mark.parametrize("seconds", [15, pytest.param(600, marks=pytest.mark.long)])
 def test_overload(swarm, tiny, seconds):
     limits = {"request_memory": REQUEST_MEMORY, "kv_cache_size": "2MiB"}
-    # Under ASan, freed memory would otherwise be held back until it alone filled the cap.
-    swarm.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=8"
+    shrink_quarantine(swarm)
     (node,) = swarm.serve(tiny, ["0:4"], threads=1, prefix_cache="on", **limits)
     reference = assert_greedy_as_transformers(swarm, tiny)
     asked = question(new_tokens=20) | {"temperature": 0}

@@ -9,7 +9,7 @@ from statistics import median
 
 import pytest
 from arithmetic import IS_EXACT, same_as
-from swarm_tools import question
+from swarm_tools import question, shrink_quarantine
 
 CLIENTS = 8
 # These live throughout, and are watched for leaks. Every route needs them, and some of the rest.
@@ -40,6 +40,7 @@ def replace_one(swarm, nodes, seeded):
 
 @pytest.mark.parametrize("seconds", [20, pytest.param(600, marks=pytest.mark.long)])
 def test_soak(swarm, tiny, seconds):
+    shrink_quarantine(swarm)
     steady = swarm.serve(tiny, STEADY, threads=1, prefix_cache="on")
     peers = [node.address for node in steady]
     # Every other one keeps its identity; the rest come back as strangers.

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import threading
 
@@ -129,3 +130,8 @@ class WiredNode:
                 target.sendall(data)
         with contextlib.suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
+
+
+def shrink_quarantine(swarm):
+    """ASan holds back 256 MiB of freed memory, which a test of memory would take for growth."""
+    swarm.environment["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=8"
